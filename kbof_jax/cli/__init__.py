@@ -1,0 +1,1 @@
+"""The `kbof` command: one module for each subcommand."""

@@ -1,0 +1,53 @@
+"""Parses the command line and reports mistakes. A command's module is imported only when it runs."""
+
+import argparse
+import importlib
+import logging
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from kbof_jax.cli import arguments
+from kbof_jax.core.errors import UserError
+from kbof_jax.core.process import tune_process
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(record.getMessage(), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    started = time.monotonic()
+    parser = _Parser(prog="kbof", description="2D pose estimation in JAX.", allow_abbrev=False)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    arguments.add_train(commands)
+    arguments.add_eval(commands)
+
+    logger = logging.getLogger("kbof_jax")
+    logger.handlers, logger.propagate = [_AboveProgressBars()], False
+    logger.setLevel(logging.INFO)
+    try:
+        words = list(sys.argv[1:] if argv is None else argv)
+        overrides, words = arguments.take_overrides(words) if words[:1] == ["train"] else ([], words)
+        options = parser.parse_args(words, argparse.Namespace(overrides=overrides, started=started))
+        tune_process()
+        importlib.import_module(f"kbof_jax.cli.{options.command}").run(options)
+    except UserError as error:
+        print(f"kbof: error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"kbof: error: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as interrupt:
+        return 128 + getattr(interrupt, "signal_number", signal.SIGINT)
+    return 0

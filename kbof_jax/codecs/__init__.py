@@ -1,0 +1,1 @@
+"""Keypoints to maps and back. Pure functions of arrays."""

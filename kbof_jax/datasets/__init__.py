@@ -1,0 +1,1 @@
+"""Readers and generators of labelled data. Each gives a `Dataset`."""

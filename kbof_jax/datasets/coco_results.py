@@ -1,0 +1,107 @@
+"""COCO's results lists: detected boxes, and predicted poses."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from kbof_jax.core.crop import Boxes
+from kbof_jax.core.errors import UserError
+from kbof_jax.core.files import read_json, write_json
+from kbof_jax.core.poses import Poses
+from kbof_jax.datasets.json_records import identifier, numbers, records
+from kbof_jax.datasets.records import Dataset
+
+
+class Detections(NamedTuple):
+    pictures: Int[np.ndarray, " n"]
+    boxes: Boxes
+    scores: Float[np.ndarray, " n"]
+
+
+class Predictions(NamedTuple):
+    pictures: Int[np.ndarray, " n"]
+    poses: Poses
+
+
+def read_detections(path: Path, dataset: Dataset) -> Detections:
+    """Every box of the data set's category that has an area, whatever its score."""
+    rows = [
+        (picture, *numbers(entry.get("bbox"), (4,), f"{where}: 'bbox'"), score)
+        for picture, score, entry, where in _entries(path, dataset)
+    ]
+    table = np.array(sorted(rows, key=lambda row: row[0])).reshape(-1, 6)
+    table = table[table[:, 3:5].min(axis=1) > 0]
+    return Detections(table[:, 0].astype(int), table[:, 1:5], table[:, 5])
+
+
+def read_predictions(path: Path, dataset: Dataset) -> Predictions:
+    joints = len(dataset.skeleton.joints)
+    pictures, scores, triples, boxes = [], [], [], []
+    entries = list(_entries(path, dataset))
+    # As in pycocotools, a pose's size is that of its box if the first entry has one, and of its joints otherwise.
+    has_boxes = bool(entries and entries[0][2].get("bbox"))
+    for picture, score, entry, where in entries:
+        pictures.append(picture)
+        scores.append(score)
+        triples.append(numbers(entry.get("keypoints"), (3 * joints,), f"{where}: 'keypoints'"))
+        if has_boxes:
+            boxes.append(numbers(entry.get("bbox"), (4,), f"{where}: 'bbox'"))
+    table = np.array(triples).reshape(-1, joints, 3)
+    keypoints = table[..., :2]
+    poses = Poses(keypoints, table[..., 2], np.array(scores), np.array(boxes) if has_boxes else joint_boxes(keypoints))
+    return Predictions(np.array(pictures, int), poses)
+
+
+def joint_boxes(keypoints: Float[np.ndarray, "n j 2"]) -> Boxes:
+    return np.concatenate([keypoints.min(axis=1), np.ptp(keypoints, axis=1)], axis=1)
+
+
+def write_predictions(path: Path, predictions: Predictions, dataset: Dataset) -> None:
+    poses = predictions.poses
+    triples = np.concatenate([poses.keypoints, poses.keypoint_scores[..., None]], axis=-1)
+    entries = [
+        {
+            "image_id": dataset.image_ids[picture],
+            "category_id": dataset.category_id,
+            "keypoints": keypoints.ravel().tolist(),
+            "score": float(score),
+        }
+        for picture, keypoints, score in zip(predictions.pictures, triples, poses.scores, strict=True)
+    ]
+    write_json(path, entries, indent=None)
+
+
+def _entries(path: Path, dataset: Dataset) -> Iterator[tuple[int, float, dict[str, Any], str]]:
+    """The picture, score, entry and description of each result that belongs to the data set's category."""
+    by_id = {str(image_id): index for index, image_id in enumerate(dataset.image_ids)}
+    by_name: dict[str, list[int]] = {}
+    for index, picture in enumerate(dataset.pictures):
+        by_name.setdefault(picture.path.name, []).append(index)
+
+    entries, category = records(read_json(path), str(path)), str(dataset.category_id)
+    ours = [
+        (index, entry) for index, entry in enumerate(entries) if str(entry.get("category_id", category)) == category
+    ]
+    if entries and not ours:
+        raise UserError(f"{path} has no entry with the labels' category_id, {category}. Give its entries that id.")
+    for index, entry in ours:
+        where = f"{path}: entry {index}"
+        if "image_id" in entry or "file_name" not in entry:
+            image = str(identifier(entry, "image_id", where))
+            found = [by_id[image]] if image in by_id else []
+        else:
+            image = str(entry["file_name"]).replace("\\", "/")
+            found = [i for i in by_name.get(Path(image).name, []) if _ends_alike(dataset.pictures[i].path, Path(image))]
+        if len(found) != 1:
+            raise UserError(
+                f"{where} is for the image {image}, which {dataset.name} lists {len(found)} times. "
+                "Use results made for these labels."
+            )
+        yield found[0], float(numbers(entry.get("score"), (), f"{where}: 'score'")), entry, where
+
+
+def _ends_alike(a: Path, b: Path) -> bool:
+    return all(x == y for x, y in zip(reversed(a.parts), reversed(b.parts), strict=False))

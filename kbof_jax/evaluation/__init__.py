@@ -1,0 +1,1 @@
+"""From a model or a predictions file, and a data set, to scores."""

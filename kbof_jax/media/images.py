@@ -1,0 +1,82 @@
+"""Image files, as RGB uint8 arrays."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from jaxtyping import UInt8
+from PIL import ExifTags, Image
+
+from kbof_jax.core.errors import UserError
+from kbof_jax.core.files import write_atomically
+
+Pixels = UInt8[np.ndarray, "_ _ 3"]
+
+MAX_PIXELS = 250_000_000
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image file, and the size that it has once read."""
+
+    path: Path
+    width: int
+    height: int
+    apply_exif: bool = False
+    is_jpeg: bool = False
+
+
+class Header(NamedTuple):
+    width: int
+    height: int
+    exif_turns_it_sideways: bool
+    is_jpeg: bool
+
+
+def read_picture(picture: Picture) -> Pixels:
+    flags = cv2.IMREAD_COLOR_RGB | (0 if picture.apply_exif else cv2.IMREAD_IGNORE_ORIENTATION)
+    try:
+        pixels = cv2.imdecode(np.fromfile(picture.path, np.uint8), flags)
+    except (OSError, cv2.error):
+        pixels = None
+    if pixels is None:
+        raise UserError(f"Cannot read the image {picture.path}. Restore it, or remove it from the labels.")
+    return pixels
+
+
+def inspect_images(paths: list[Path]) -> list[Header | str]:
+    """For each file its header, or the reason why it is unusable."""
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # our own limit applies instead
+    try:
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(_inspect, paths))
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+
+
+def _inspect(path: Path) -> Header | str:
+    try:
+        with Image.open(path) as image:
+            width, height = image.size
+            if width * height > MAX_PIXELS:
+                return f"over the limit of {MAX_PIXELS // 10**6} megapixels"
+            # Decoding finds truncated files. A draft does so at an eighth of a JPEG's size.
+            image.draft("L", (1, 1))
+            image.load()
+            sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return Header(width, height, sideways, image.format == "JPEG")
+    except FileNotFoundError:
+        return "missing"
+    except (OSError, ValueError, SyntaxError):
+        return "not a whole, readable image"
+
+
+def write_image(path: Path, pixels: Pixels) -> None:
+    write_atomically(path, encode_image(pixels, path.suffix))
+
+
+def encode_image(pixels: Pixels, suffix: str) -> bytes:
+    return cv2.imencode(suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()

@@ -1,0 +1,1 @@
+"""Scores of predicted poses against labelled ones."""

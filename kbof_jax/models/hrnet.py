@@ -1,0 +1,133 @@
+"""HRNet: parallel branches at falling resolutions that keep exchanging features."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import flax.linen as nn
+
+from kbof_jax.models.layers import ConvNorm, Features, Mode
+from kbof_jax.models.specs import HRNetSpec, Upsampling
+from kbof_jax.models.upsampling import GaussianUpsampling, upsample_nearest
+
+Branches = tuple[Features, ...]
+Carry = TypeVar("Carry")
+
+
+class HRNet(nn.Module):
+    """Returns the finest branch and the low-level features of stage 1, both at a stride of `stem_stride` squared."""
+
+    mode: Mode
+    spec: HRNetSpec
+    upsampling: Upsampling
+    stem_stride: int = 2
+
+    @nn.compact
+    def __call__(self, x: Features) -> tuple[Features, Features]:
+        mode, spec = self.mode, self.spec
+        for name in ("stem1", "stem2"):
+            x = ConvNorm(mode, spec.stem_width, stride=self.stem_stride, name=name)(x)
+        if spec.bottlenecks:
+            bottleneck = partial(Bottleneck, mode, spec.bottleneck_width)
+            x = Repeat(mode, bottleneck, spec.bottlenecks - 1, name="stage1")(bottleneck(name="widen")(x))
+        low_level = x
+
+        branches: Branches = (ConvNorm(mode, spec.widths[0], name="transition0")(x),)
+        module = partial(ExchangeModule, mode, spec.blocks, self.upsampling)
+        for stage, (width, count) in enumerate(zip(spec.widths[1:], spec.modules, strict=True), start=1):
+            branches += (ConvNorm(mode, width, stride=2, name=f"transition{stage}")(x),)
+            is_last = stage == len(spec.modules)
+            branches = Repeat(mode, partial(module, len(branches)), count - is_last, name=f"stage{stage + 1}")(branches)
+            x = branches[-1]
+        return module(1, name="last_module")(branches)[0], low_level
+
+
+class Repeat(nn.Module):
+    """Layers of one shape in a row, with their variables stacked on a leading axis.
+
+    On a CPU this stays a loop, which compiles once and stops XLA from computing a chain of residual sums again for
+    each of its readers. Accelerators get it unrolled.
+    """
+
+    mode: Mode
+    layer: Callable[..., nn.Module]
+    count: int
+
+    @nn.compact
+    def __call__(self, x: Carry) -> Carry:
+        if self.count == 0:
+            return x
+        loop = nn.scan(
+            lambda layer, carry: (layer(carry), None),
+            variable_axes={"params": 0, "batch_stats": 0},
+            split_rngs={"params": True},
+            length=self.count,
+            unroll=1 if self.mode.arithmetic.tuned_for_cpu else self.count,
+            check_constancy_invariants=False,
+        )
+        return loop(self.layer(name="each"), x)[0]
+
+
+class Bottleneck(nn.Module):
+    mode: Mode
+    width: int
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        y = ConvNorm(self.mode, self.width, size=1, name="conv1")(x)
+        y = ConvNorm(self.mode, self.width, name="conv2")(y)
+        y = ConvNorm(self.mode, 4 * self.width, size=1, relu=False, name="conv3")(y)
+        if x.shape != y.shape:
+            x = ConvNorm(self.mode, 4 * self.width, size=1, relu=False, name="skip")(x)
+        return nn.relu(x + y)
+
+
+class BasicBlock(nn.Module):
+    mode: Mode
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        y = ConvNorm(self.mode, x.shape[-1], name="conv1")(x)
+        return nn.relu(x + ConvNorm(self.mode, x.shape[-1], relu=False, name="conv2")(y))
+
+
+class ExchangeModule(nn.Module):
+    """Blocks on every branch; then each of the finest `outputs` branches becomes a sum over all of them."""
+
+    mode: Mode
+    blocks: int
+    upsampling: Upsampling
+    outputs: int
+
+    @nn.compact
+    def __call__(self, branches: Branches) -> Branches:
+        block = partial(BasicBlock, self.mode)
+        branches = tuple(Repeat(self.mode, block, self.blocks, name=f"branch{i}")(x) for i, x in enumerate(branches))
+        fused = []
+        for target, total in enumerate(branches[: self.outputs]):
+            for source, x in enumerate(branches):
+                if source != target:
+                    name = f"from{source}_to{target}"
+                    total += Resample(self.mode, total.shape[-1], source - target, self.upsampling, name=name)(x)
+            fused.append(nn.relu(total))
+        return tuple(fused)
+
+
+class Resample(nn.Module):
+    """Brings one branch to the width and resolution of another. Negative `doublings` halve."""
+
+    mode: Mode
+    width: int
+    doublings: int
+    upsampling: Upsampling
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        if self.doublings < 0:
+            for index in range(-self.doublings - 1):
+                x = ConvNorm(self.mode, x.shape[-1], stride=2, name=f"halve{index}")(x)
+            return ConvNorm(self.mode, self.width, stride=2, relu=False, name="project")(x)
+        x = ConvNorm(self.mode, self.width, size=1, relu=False, name="project")(x)
+        if self.upsampling == "nearest":
+            return upsample_nearest(x, self.doublings)
+        return GaussianUpsampling(self.mode, self.doublings, name="upsample")(x)

@@ -1,0 +1,71 @@
+"""The layers that the networks are made of."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from kbof_jax.models.arithmetic import Arithmetic
+from kbof_jax.models.conv import convolve
+from kbof_jax.models.initial import parameter
+from kbof_jax.models.norm import batch_norm, group_norm
+
+Features = Float[Array, "_ _ _ _"]  # batch, height, width, channels
+
+
+@dataclass(frozen=True)
+class Mode:
+    """What all the layers of one pass share."""
+
+    arithmetic: Arithmetic
+    norm: Literal["batch", "group"] = "batch"
+    train: bool = False
+    axis_name: str | None = None  # the pmap axis that batch statistics cover
+
+
+def normalise(module: nn.Module, x: Features, mode: Mode, relu: bool) -> Features:
+    if mode.norm == "group":
+        return group_norm(module, x, relu)
+    return batch_norm(module, x, relu, mode.train, mode.axis_name)
+
+
+class ConvNorm(nn.Module):
+    """A convolution without bias, normalisation, and by default ReLU."""
+
+    mode: Mode
+    channels: int
+    size: int = 3
+    stride: int = 1
+    relu: bool = True
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        kernel = parameter(self, "kernel", self.size, self.size, x.shape[-1], self.channels)
+        return normalise(self, convolve(x, kernel, self.mode.arithmetic, self.stride), self.mode, self.relu)
+
+
+class SeparableConvNorm(nn.Module):
+    """A dilated depthwise 3x3 convolution, ReLU, and a 1x1 `ConvNorm`."""
+
+    mode: Mode
+    dilation: int
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        channels = x.shape[-1]
+        x = convolve(x, parameter(self, "kernel", 3, 3, 1, channels), self.mode.arithmetic, dilation=self.dilation)
+        return ConvNorm(self.mode, channels, size=1, name="pointwise")(nn.relu(x))
+
+
+class Output(nn.Module):
+    """A 1x1 convolution with bias and no activation. Its result is float32."""
+
+    mode: Mode
+    channels: int
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:
+        kernel = parameter(self, "output_kernel", 1, 1, x.shape[-1], self.channels)
+        return convolve(x, kernel, self.mode.arithmetic).astype(jnp.float32) + parameter(self, "bias", self.channels)

@@ -1,0 +1,103 @@
+"""Batch and group normalisation.
+
+Per-channel vectors travel in pairs, as the rows of one array, and the gradient is written out. A network has hundreds
+of these layers, and XLA compiles a kernel for every small array that one of them computes or saves.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from kbof_jax.models.initial import variable
+
+_EPSILON = 1e-5
+_MOMENTUM = 0.9
+_GROUPS = 2  # divides every width, and leaves several channels in a group on the heads' 1x1 pooled map
+
+
+def batch_norm(
+    module: nn.Module, x: Float[Array, "n h w c"], relu: bool, train: bool, axis_name: str | None
+) -> Float[Array, "n h w c"]:
+    """Normalise over the batch of every device on `axis_name`. The variables belong to `module`."""
+    affine = variable(module, "params", "scale_and_bias", 2, x.shape[-1])
+    running = variable(module, "batch_stats", "mean_and_variance", 2, x.shape[-1])
+    if not train:
+        return _apply(x, affine.value, running.value, relu)
+    y, statistics = _normalise(x, affine.value, relu, _Scope(per_example=False, axis_name=axis_name))
+    if not module.is_initializing():
+        running.value = _MOMENTUM * running.value + (1 - _MOMENTUM) * lax.stop_gradient(statistics)
+    return y
+
+
+def group_norm(module: nn.Module, x: Float[Array, "n h w c"], relu: bool) -> Float[Array, "n h w c"]:
+    """Normalise each example over groups of channels. The variables belong to `module`."""
+    affine = variable(module, "params", "scale_and_bias", 2, x.shape[-1])
+    return _normalise(x, affine.value, relu, _Scope(per_example=True))[0]
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Which values share their statistics."""
+
+    per_example: bool
+    axis_name: str | None = None
+
+    def channel_means(self, *arrays: Array) -> Array:
+        return jnp.stack([array.mean(axis=(1, 2) if self.per_example else (0, 1, 2)) for array in arrays])
+
+    def share(self, means: Array) -> Array:
+        if self.per_example:
+            grouped = means.reshape(*means.shape[:-1], _GROUPS, -1)
+            return jnp.repeat(grouped.mean(axis=-1), grouped.shape[-1], axis=-1)
+        return lax.pmean(means, self.axis_name) if self.axis_name else means
+
+
+def _over_cells(vector: Array) -> Array:
+    return vector[..., None, None, :]
+
+
+def _apply(x: Array, affine: Array, statistics: Array, relu: bool) -> Array:
+    (scale, bias), (mean, variance) = affine, statistics
+    y = (x - _over_cells(mean)) * _over_cells(scale * lax.rsqrt(variance + _EPSILON)) + bias
+    return (jnp.maximum(y, 0) if relu else y).astype(x.dtype)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _normalise(x: Array, affine: Array, relu: bool, scope: _Scope) -> tuple[Array, Array]:
+    wide = x.astype(jnp.float32)
+    mean, mean_square = scope.share(scope.channel_means(wide, wide * wide))
+    statistics = jnp.stack([mean, jnp.maximum(mean_square - mean**2, 0)])
+    return _apply(x, affine, statistics, relu), statistics
+
+
+def _forward(x: Array, affine: Array, relu: bool, scope: _Scope) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
+    y, statistics = _normalise(x, affine, relu, scope)
+    return (y, statistics), (x, affine, statistics)
+
+
+def _backward(
+    relu: bool, scope: _Scope, saved: tuple[Array, ...], gradients: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """With z the normalised x and s the scale: dx = (s g - mean(s g) - z mean(s g z)) / deviation."""
+    x, affine, statistics = saved
+    g = gradients[0].astype(jnp.float32)
+    if relu:
+        g = jnp.where(_apply(x, affine, statistics, relu=False) > 0, g, 0)
+    scale, mean, inverse = affine[0], statistics[0], lax.rsqrt(statistics[1] + _EPSILON)
+    mean_g, mean_gx = scope.channel_means(g, g * x)
+    means = jnp.stack([(mean_gx - mean * mean_g) * inverse, mean_g])
+    shared_gz, shared_g = scope.share(means * scale)
+    dx = (
+        g * _over_cells(scale * inverse)
+        - (x - _over_cells(mean)) * _over_cells(shared_gz * inverse * inverse)
+        - _over_cells(shared_g * inverse)
+    )
+    return dx.astype(x.dtype), (means.mean(axis=1) if scope.per_example else means) * (x.size // x.shape[-1])
+
+
+_normalise.defvjp(_forward, _backward)

@@ -1,0 +1,1 @@
+"""From a data set to batches of uint8 crops. The only layer that may import TensorFlow."""

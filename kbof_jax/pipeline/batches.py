@@ -1,0 +1,43 @@
+"""A plan, carried out by an input engine."""
+
+from collections.abc import Generator
+from contextlib import closing
+from importlib.util import find_spec
+from typing import Literal, NamedTuple
+
+from jaxtyping import ArrayLike
+
+from kbof_jax.core.errors import UserError
+from kbof_jax.media.crops import cut_crops
+from kbof_jax.pipeline.plan import Plan
+
+Engine = Literal["tfdata", "opencv"]
+
+
+class Batch(NamedTuple):
+    """All that the host sends to the device for one step."""
+
+    crops: ArrayLike  # (n, height, width, 3), RGB uint8
+    keypoints: ArrayLike  # (n, joints, 2), in map cells
+    labelled: ArrayLike  # (n, joints), bool
+    colour: ArrayLike  # (n, 3): factors for brightness, contrast and saturation
+
+
+def check_engine(engine: Engine) -> None:
+    if engine == "tfdata" and find_spec("tensorflow") is None:
+        raise UserError("The tf.data input needs TensorFlow. Install it, or pass --config.input.engine=opencv.")
+
+
+def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch, None, None]:
+    """The batches of these steps. Both engines give the same ones, within rounding."""
+    requests = (plan.batch(step).request for step in steps)
+    if engine == "tfdata":
+        from kbof_jax.pipeline import tfdata
+
+        stream = tfdata.cut_crops(requests, plan.crop_size, plan.batch_size)
+    else:
+        stream = cut_crops(requests, plan.crop_size)
+    with closing(stream):
+        for step, crops in zip(steps, stream, strict=True):
+            planned = plan.batch(step)
+            yield Batch(crops, planned.keypoints, planned.labelled, planned.colour)

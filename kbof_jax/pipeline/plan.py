@@ -1,0 +1,93 @@
+"""Which example each step sees, and how it is augmented: a pure function of the seed and the step."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from kbof_jax.core.crop import Boxes, Size, box_windows, to_grid, vary_windows
+from kbof_jax.core.skeleton import Skeleton, canonical_name
+from kbof_jax.core.typed import Within
+from kbof_jax.datasets.records import UNLABELLED, Dataset, Labels
+from kbof_jax.media.crops import CropRequest
+
+Chance = Annotated[float, Within(0, 1)]
+
+_LOWER_BODY = ("hip", "knee", "ankle")
+_UPPER_HALF_CHANCE = 0.7
+_HALF_BODY_MIN_JOINTS = 9
+_HALF_BODY_MARGIN = 1.2  # on top of every box's padding
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    enabled: bool = True
+    flip: Chance = 0.5
+    scale: Annotated[float, Within(0, 0.9)] = 0.25  # the deviation of the zoom, and its limit
+    rotation: Annotated[float, Within(0, 180)] = 30.0  # the deviation in degrees, and half the limit
+    rotation_chance: Chance = 0.6
+    half_body: Chance = 0.0
+    colour: Annotated[float, Within(0, 0.9)] = 0.0  # the limit of changes to brightness, contrast and saturation
+
+
+class PlannedBatch(NamedTuple):
+    request: CropRequest
+    keypoints: Float[np.ndarray, "n j 2"]  # in map cells
+    labelled: Bool[np.ndarray, "n j"]
+    colour: Float[np.ndarray, "n 3"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The run is one endless row of examples, reshuffled every epoch. A step takes the next `batch_size` of them."""
+
+    dataset: Dataset
+    augmentation: Augmentation
+    crop_size: Size
+    map_size: Size
+    batch_size: int
+    seed: int
+
+    def batch(self, step: int) -> PlannedBatch:
+        skeleton, count = self.dataset.skeleton, len(self.dataset.subjects)
+        augment = self.augmentation if self.augmentation.enabled else Augmentation(False, 0.0, 0.0, 0.0)
+        places = range(step * self.batch_size, (step + 1) * self.batch_size)
+        draws = np.array([_epoch_draws(self.seed, place // count, count)[place % count] for place in places]).T
+        index, zoom, turn, turns, flips, halves, upper = draws[:7]
+        subjects = self.dataset.subjects[index.astype(int)]
+
+        boxes = _half_body_boxes(subjects, skeleton, halves < augment.half_body, upper < _UPPER_HALF_CHANCE)
+        mirror = (flips < augment.flip) & (skeleton.mirror_joints is not None)
+        windows = vary_windows(
+            box_windows(boxes, self.crop_size),
+            scale=1 + augment.scale * np.clip(zoom, -1, 1),
+            radians=np.radians(augment.rotation) * np.clip(turn, -2, 2) * (turns < augment.rotation_chance),
+            mirror=mirror,
+        )
+        keypoints, labelled = to_grid(subjects.keypoints, windows, self.map_size), subjects.flags > UNLABELLED
+        if skeleton.mirror_joints is not None:
+            swapped = list(skeleton.mirror_joints)
+            keypoints[mirror], labelled[mirror] = keypoints[mirror][:, swapped], labelled[mirror][:, swapped]
+        request = CropRequest([self.dataset.pictures[picture] for picture in subjects.pictures], windows)
+        colour = 1 + augment.colour * (2 * draws[7:].T - 1)
+        return PlannedBatch(request, keypoints.astype(np.float32), labelled, colour.astype(np.float32))
+
+
+@lru_cache(maxsize=4)
+def _epoch_draws(seed: int, epoch: int, count: int) -> np.ndarray:
+    """For each place in an epoch: its subject, two normal draws and seven uniform ones."""
+    random = np.random.default_rng([seed, epoch])
+    return np.column_stack([random.permutation(count), random.standard_normal((count, 2)), random.random((count, 7))])
+
+
+def _half_body_boxes(subjects: Labels, skeleton: Skeleton, wanted: np.ndarray, upper: np.ndarray) -> Boxes:
+    """The subjects' boxes, shrunk where wanted to the joints of one half of the body."""
+    boxes, labelled = subjects.boxes.copy(), subjects.flags > UNLABELLED
+    for index in np.flatnonzero(wanted & (labelled.sum(axis=1) >= _HALF_BODY_MIN_JOINTS)):
+        is_lower = np.array([canonical_name(name).endswith(_LOWER_BODY) for name in skeleton.joints])
+        joints = subjects.keypoints[index, labelled[index] & (is_lower != upper[index])]
+        if len(joints) > 2 and (sides := _HALF_BODY_MARGIN * np.ptp(joints, axis=0)).max() > 1:
+            boxes[index] = [*(joints.mean(axis=0) - sides / 2), *sides]
+    return boxes

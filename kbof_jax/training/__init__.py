@@ -1,0 +1,1 @@
+"""Losses, the two update steps, and the loop around them."""

@@ -1,0 +1,73 @@
+"""The networks, optimisers and loss weights that the steps work with, and the state that they update."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import flax.struct
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array
+
+from kbof_jax.core.typed import Within
+from kbof_jax.models.discriminator import Discriminator
+from kbof_jax.models.generator import Generator
+from kbof_jax.models.initial import initial_variables
+from kbof_jax.weights.model_file import ModelInfo
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    field_weight: Annotated[float, Within(0, 100)] = 0.25  # lambda_L
+    adversarial_weight: Annotated[float, Within(0, 100)] = 0.01  # lambda_G; at 0 no discriminator is built
+    gamma: Annotated[float, Within(0, 1)] = 0.5
+    k_rate: Annotated[float, Within(0, 1)] = 0.001  # lambda_k
+
+
+@dataclass(frozen=True)
+class Method:
+    """Everything about a step that is fixed when it compiles."""
+
+    generator: Generator
+    discriminator: Discriminator | None
+    generator_optimizer: optax.GradientTransformation
+    discriminator_optimizer: optax.GradientTransformation
+    sigma: float
+    weights: LossWeights = LossWeights()
+    vary_colour: bool = False
+    axis_name: str | None = None  # set it to pmap's axis, under pmap
+
+
+class Network(flax.struct.PyTreeNode):
+    params: Any
+    optimizer_state: Any
+
+
+class TrainState(flax.struct.PyTreeNode):
+    generator: Network
+    batch_stats: Any  # the generator's; the discriminator keeps none
+    discriminator: Network | None
+    k: Array
+
+    @property
+    def generator_variables(self) -> dict[str, Any]:
+        return {"params": self.generator.params, "batch_stats": self.batch_stats}
+
+
+def initial_state(method: Method, info: ModelInfo, seed: int) -> TrainState:
+    """Random weights, fresh optimisers and k = 0."""
+
+    def network(params: Any, optimizer: optax.GradientTransformation) -> Network:
+        return Network(params, jax.jit(optimizer.init)(params))
+
+    generator_random, discriminator_random = np.random.default_rng(seed).spawn(2)
+    variables = initial_variables(method.generator, generator_random, info.image_shape)
+    discriminator = None
+    if method.discriminator:
+        inputs = (
+            jax.ShapeDtypeStruct((1, *info.map_size, depth), "float32") for depth in (len(info.skeleton.joints), 3)
+        )
+        params = initial_variables(method.discriminator, discriminator_random, *inputs)["params"]
+        discriminator = network(params, method.discriminator_optimizer)
+    generator = network(variables["params"], method.generator_optimizer)
+    return TrainState(generator, variables["batch_stats"], discriminator, k=jax.device_put(np.float32(0)))

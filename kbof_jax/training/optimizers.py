@@ -1,0 +1,51 @@
+"""The optimisers and their schedule."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import optax
+
+from kbof_jax.core.typed import Within
+from kbof_jax.training.steps import Phase
+
+Rate = Annotated[float, Within(1e-9, 1)]
+
+_WARMUP_START = 0.001
+_DROP = 0.1
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    name: Literal["rmsprop", "adam"] = "rmsprop"  # the generator's; the discriminator always uses Adam
+    learning_rate: Rate = 2.5e-4
+    discriminator_learning_rate: Rate = 8e-5
+    reference_batch: Annotated[int, Within(1, 2**20)] = 8  # the batch that those rates are meant for
+    warmup_steps: Annotated[int, Within(0, 10**9)] = 500  # or a tenth of the run, if that is less
+    schedule: Literal["drops", "linear"] = "drops"  # linear falls to 0 over the second half
+    drops: tuple[Annotated[float, Within(0, 1)], ...] = (0.68, 0.80, 0.88)  # shares of the run
+
+    def peak_rates(self, batch_size: int) -> tuple[float, float]:
+        """The generator's and the discriminator's, scaled by the square root of the batch."""
+        scale = math.sqrt(batch_size / self.reference_batch)
+        return scale * self.learning_rate, scale * self.discriminator_learning_rate
+
+
+def make_optimizers(
+    settings: OptimizerSettings, batch_size: int
+) -> tuple[optax.GradientTransformation, optax.GradientTransformation]:
+    """The generator's and the discriminator's. Each sees its weights as one vector, which compiles much faster."""
+    rate, discriminator_rate = settings.peak_rates(batch_size)
+    # Optax's defaults for RMSprop would make steps up to 100 times smaller than PyTorch's at small gradients.
+    generator = optax.adam(rate) if settings.name == "adam" else optax.rmsprop(rate, decay=0.99, eps_in_sqrt=False)
+    return optax.flatten(generator), optax.flatten(optax.adam(discriminator_rate))
+
+
+def phase_at(settings: OptimizerSettings, step: int, steps: int) -> Phase:
+    """The schedule at a step, counted from 0, of a run of `steps`."""
+    warmup = min(settings.warmup_steps, math.ceil(steps / 10))
+    if step < warmup:
+        return Phase(rate=_WARMUP_START + (1 - _WARMUP_START) * step / warmup, adversarial=0.0)
+    if settings.schedule == "linear":
+        return Phase(rate=min(1.0, 2 * (1 - step / steps)))
+    return Phase(rate=_DROP ** sum(step / steps >= drop for drop in settings.drops))

@@ -1,0 +1,117 @@
+"""Every setting of a run, with its type, its limits and its default. The defaults are the paper's."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Annotated
+
+from kbof_jax.core.errors import UserError
+from kbof_jax.core.typed import Within
+from kbof_jax.models.arithmetic import Precision
+from kbof_jax.models.specs import (
+    BACKBONES,
+    BackboneName,
+    DiscriminatorSpec,
+    FieldKind,
+    GeneratorSpec,
+    HeadSpec,
+    Stages,
+    Upsampling,
+)
+from kbof_jax.pipeline.batches import Engine
+from kbof_jax.pipeline.plan import Augmentation
+from kbof_jax.training.method import LossWeights
+from kbof_jax.training.optimizers import OptimizerSettings
+from kbof_jax.weights.model_file import Side, Sigma
+
+Count = Annotated[int, Within(1, 10**9)]
+Positive = Annotated[float, Within(0.001, 10**7)]
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    backbone: BackboneName = "w32"
+    input_size: tuple[Side, Side] = (256, 192)  # height, width
+    sigma: Sigma = 2.0  # of the heatmaps, and the half-width of the fields, in map cells
+    upsampling: Upsampling = GeneratorSpec.upsampling
+    head: HeadSpec = GeneratorSpec.head
+    fields: FieldKind = GeneratorSpec.fields
+    field_stages: Stages = GeneratorSpec.field_stages
+    heatmap_stages: Stages = GeneratorSpec.heatmap_stages
+    heatmaps_first: bool = GeneratorSpec.heatmaps_first
+
+    def spec(self) -> GeneratorSpec:
+        switches = {field.name: getattr(self, field.name) for field in fields(GeneratorSpec)}
+        return GeneratorSpec(**switches | {"backbone": BACKBONES[self.backbone]})
+
+
+@dataclass(frozen=True)
+class DiscriminatorSettings:
+    backbone: BackboneName | None = None  # None takes the generator's
+    shallow: bool = True  # that backbone's widths, with one module a stage and at most one bottleneck
+    upsampling: Upsampling = DiscriminatorSpec.upsampling
+    head: HeadSpec = DiscriminatorSpec.head
+
+    def spec(self, generator_backbone: BackboneName) -> DiscriminatorSpec:
+        backbone = BACKBONES[self.backbone or generator_backbone]
+        if self.shallow:
+            backbone = replace(backbone, modules=(1,) * len(backbone.modules), bottlenecks=min(1, backbone.bottlenecks))
+        return DiscriminatorSpec(backbone, self.upsampling, self.head)
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    engine: Engine = "tfdata"
+
+
+@dataclass(frozen=True)
+class FigureSettings:
+    """How many figures to generate where `data` is not given. With none, the recipe needs `data`."""
+
+    training: Annotated[int, Within(0, 10**6)] = 0
+    validation: Annotated[int, Within(1, 10**6)] = 300
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: str | None = None  # a data set's folder, or one annotation file
+    images: str | None = None  # where the pictures lie, if not beside the labels
+    init: str = "none"  # "none" for random weights, or a model to start from
+    seed: Annotated[int, Within(0, 2**32 - 1)] = 0
+    batch_size: Annotated[int, Within(1, 2**16)] | None = None  # over all devices; None gives each 32, or 8 on a CPU
+    # The length of the run: `minutes` if set, else `steps` if set, else `epochs`.
+    minutes: Positive | None = None
+    steps: Count | None = None
+    epochs: Positive = 250.0
+    eval_every: Count | None = None  # None validates after each fifth of the run, and at least every 10 epochs
+    log_every: Count = 20
+    checkpoint_seconds: Annotated[float, Within(0, 10**9)] = 300.0
+    precision: Precision = "auto"
+    model: ModelSettings = ModelSettings()
+    discriminator: DiscriminatorSettings = DiscriminatorSettings()
+    loss: LossWeights = LossWeights()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    augment: Augmentation = Augmentation()
+    input: InputSettings = InputSettings()
+    figures: FigureSettings = FigureSettings()
+
+    def discriminator_spec(self) -> DiscriminatorSpec | None:
+        return self.discriminator.spec(self.model.backbone) if self.loss.adversarial_weight else None
+
+    def __post_init__(self) -> None:
+        networks = {"model": self.model.spec(), "discriminator": self.discriminator_spec()}
+        for name, network in networks.items():
+            if network is None:
+                continue
+            multiple, size = network.backbone.size_multiple, self.model.input_size
+            if any(side % multiple for side in size):
+                nearest = ",".join(str(multiple * max(1, round(side / multiple))) for side in size)
+                raise UserError(
+                    f"config.model.input_size is {size}, but the {name} needs multiples of {multiple}. Try {nearest}."
+                )
+            if network.head.dilations[:1] != (1,):
+                raise UserError(f"config.{name}.head.dilations must start with 1, as 1,6,12,18 does.")
+        head = self.discriminator.head
+        if networks["discriminator"] and head.kind != "off" and head.width % 16:
+            raise UserError(
+                "config.discriminator.head.width must be a multiple of 16, for its GroupNorm. "
+                f"Try {16 * max(1, round(head.width / 16))}."
+            )

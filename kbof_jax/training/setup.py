@@ -1,0 +1,89 @@
+"""From settings to the parts of a run. Every mistake that can be found before compiling is found here."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+
+from kbof_jax.core.errors import UserError
+from kbof_jax.core.skeleton import Skeleton
+from kbof_jax.datasets.checks import check_subjects
+from kbof_jax.datasets.layout import open_for_training
+from kbof_jax.datasets.records import Dataset
+from kbof_jax.models.arithmetic import choose_arithmetic
+from kbof_jax.models.discriminator import Discriminator
+from kbof_jax.models.generator import Generator
+from kbof_jax.training.method import Method, TrainState, initial_state
+from kbof_jax.training.optimizers import make_optimizers
+from kbof_jax.training.settings import Settings
+from kbof_jax.weights.model_file import ModelInfo, load_model
+
+log = logging.getLogger(__name__)
+
+
+def choose_batch_size(wanted: int | None) -> int:
+    devices = jax.local_device_count()
+    size = wanted or devices * (8 if jax.default_backend() == "cpu" else 32)
+    if size % devices:
+        nearest = devices * max(1, round(size / devices))
+        raise UserError(f"config.batch_size is {size}, which {devices} devices cannot share equally. Try {nearest}.")
+    return size
+
+
+def open_data(data: Path, settings: Settings) -> tuple[Dataset, Dataset]:
+    """The checked training and validation splits."""
+    splits = open_for_training(data, Path(settings.images) if settings.images else None, settings.seed)
+    training, validation = (check_subjects(split) for split in splits)
+    if settings.model.fields != "off" and not training.skeleton.limbs:
+        raise UserError(
+            f"{training.name} names no limbs, and fields need them. "
+            "Add a 'skeleton' list to its category, or pass --config.model.fields=off."
+        )
+    for note in dict.fromkeys(f"{split.name}: {note}" for split in (training, validation) for note in split.notes):
+        log.warning(note)
+    shared = {picture.path for picture in training.pictures} & {picture.path for picture in validation.pictures}
+    if shared:
+        log.warning(f"{len(shared)} validation pictures are also trained on, so the scores will flatter the model.")
+    return training, validation
+
+
+def describe_model(settings: Settings, skeleton: Skeleton, data_name: str) -> ModelInfo:
+    return ModelInfo(settings.model.spec(), skeleton, settings.model.input_size, settings.model.sigma, data_name)
+
+
+def make_method(settings: Settings, skeleton: Skeleton, batch_size: int) -> Method:
+    arithmetic, discriminator = choose_arithmetic(settings.precision), settings.discriminator_spec()
+    return Method(
+        Generator(settings.model.spec(), skeleton, arithmetic),
+        Discriminator(discriminator, arithmetic) if discriminator else None,
+        *make_optimizers(settings.optimizer, batch_size),
+        sigma=settings.model.sigma,
+        weights=settings.loss,
+        vary_colour=settings.augment.enabled and settings.augment.colour > 0,
+    )
+
+
+def check_init(settings: Settings) -> None:
+    if settings.init.startswith("timm/"):
+        raise UserError(
+            f"This recipe starts from the ImageNet weights {settings.init}, which this version cannot load. "
+            "Pass --init none for random weights, or --init MODEL."
+        )
+
+
+def starting_state(settings: Settings, method: Method, info: ModelInfo) -> TrainState:
+    if settings.init == "none":
+        return initial_state(method, info, settings.seed)
+    model = load_model(Path(settings.init))
+    if (
+        model.info.generator != info.generator
+        or replace(model.info.skeleton, sigmas=info.skeleton.sigmas) != info.skeleton
+    ):
+        raise UserError(
+            f"{settings.init} has another network or skeleton than this run. "
+            "Use the recipe and joints that it was trained with, or pass --init none."
+        )
+    state = initial_state(method, info, settings.seed)
+    generator = state.generator.replace(params=model.variables["params"])
+    return state.replace(generator=generator, batch_stats=model.variables["batch_stats"])

@@ -1,0 +1,52 @@
+"""From a batch of uint8 crops and keypoints to the networks' inputs and targets, on the device."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from kbof_jax.codecs.fields import encode_fields
+from kbof_jax.codecs.heatmaps import encode_heatmaps, joint_weights
+from kbof_jax.models.generator import normalise_pixels
+from kbof_jax.pipeline.batches import Batch
+from kbof_jax.training.method import Method
+
+
+class Targets(NamedTuple):
+    heatmaps: Array
+    joint_weights: Array
+    fields: Array | None
+    field_weights: Array | None
+
+
+def make_images(method: Method, batch: Batch) -> Float[Array, "n h w 3"]:
+    rgb = jnp.asarray(batch.crops, jnp.float32)
+    return normalise_pixels(_vary_colour(rgb, jnp.asarray(batch.colour)) if method.vary_colour else rgb)
+
+
+def make_targets(method: Method, batch: Batch) -> Targets:
+    spec, keypoints = method.generator.spec, jnp.asarray(batch.keypoints)
+    height, width = jnp.shape(batch.crops)[1:3]
+    size = (height // spec.backbone.stride, width // spec.backbone.stride)
+    weights = joint_weights(keypoints, jnp.asarray(batch.labelled), size, method.sigma)
+    heatmaps = encode_heatmaps(keypoints, weights, size, method.sigma)
+    if not spec.field_directions:
+        return Targets(heatmaps, weights, None, None)
+    limbs = method.generator.skeleton.limbs
+    return Targets(
+        heatmaps, weights, *encode_fields(keypoints, weights, limbs, size, method.sigma, spec.field_directions)
+    )
+
+
+def shrink_to_maps(images: Float[Array, "n h w 3"], stride: int) -> Float[Array, "n map_h map_w 3"]:
+    """The mean colour of each map cell: the image as the discriminator sees it."""
+    batch, height, width, _ = images.shape
+    rows = images.reshape(batch, height // stride, stride, width * 3).mean(axis=2)
+    return rows.reshape(batch, height // stride, width // stride, stride, 3).mean(axis=3)
+
+
+def _vary_colour(rgb: Array, factors: Array) -> Array:
+    brightness, contrast, saturation = factors.T[..., None, None, None]
+    grey = rgb.mean(axis=-1, keepdims=True)
+    mean = grey.mean(axis=(1, 2), keepdims=True)
+    return jnp.clip(brightness * (mean + contrast * (grey - mean + saturation * (rgb - grey))), 0, 255)
