@@ -1,29 +1,51 @@
 """Process-wide settings for speed. The command applies them; importing the library changes nothing."""
 
 import ctypes
+import mmap
 import os
 import platform
+from functools import cache
 from pathlib import Path
 
-# Measured on HRNet: wide vectors speed up the elementwise kernels, and the other two halve compilation.
+# Measured on HRNet: wide vectors speed up the elementwise kernels, and the rest cut compilation to a third.
 _XLA_FLAGS = (
-    "--xla_cpu_prefer_vector_width=512 "
-    "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_new_fusion_emitters"
+    "--xla_cpu_prefer_vector_width=512 --xla_backend_optimization_level=2 --xla_llvm_disable_expensive_passes=true "
+    "--xla_backend_extra_options="
+    "xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer,xla_cpu_disable_new_fusion_emitters"
 )
-# M_MMAP_MAX, M_TRIM_THRESHOLD and M_ARENA_MAX. Otherwise glibc returns a step's buffers to the system after each step.
-_MALLOC_OPTIONS = {-4: 0, -1: 2**31 - 1, -8: 1}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_GAPS, _GAP_BYTES = 48, 32 * 2**20
 
 
+@cache
 def tune_process() -> None:
     """Set XLA's CPU flags, its compilation cache and the allocator. Call it before importing JAX.
 
     Anything that the environment already sets wins.
     """
     os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kbof" / "xla"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "kbof" / "xla"))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused by the input, and announced with a banner
     if platform.libc_ver()[0] == "glibc":
-        for option, value in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, value)
+        _keep_scratch_memory()
+
+
+def _keep_scratch_memory() -> None:
+    """Make each step reuse the pages of the step before.
+
+    On a CPU, XLA allocates and frees one block of gigabytes in every step. glibc would return it to the system, and
+    the next step would fault it in again. What is reserved here is address space: memory is taken only when used.
+    """
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.malloc.argtypes, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_size_t], [ctypes.c_void_p]
+    for option, value in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
+        libc.mallopt(option, value)
+    # Small allocations fill these gaps first. One that landed above the block would strand it, and double the memory.
+    blocks = [libc.malloc(size) for _ in range(_GAPS) for size in (_GAP_BYTES, 2**20)]
+    size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2
+    if top := libc.malloc(size):
+        libc.madvise(ctypes.c_void_p(top - top % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+    for block in (top, *blocks[::2]):
+        libc.free(block)

@@ -112,7 +112,8 @@ def _sum_over_cells(x: Array, g: Array) -> Array:
     """The sum over cells of the outer product of x's and g's channels."""
     if x.shape[-1] > g.shape[-1]:
         return _sum_over_cells(g, x).T
-    return _product(x.reshape(-1, x.shape[-1]).T, g.reshape(-1, g.shape[-1]))
+    planes = jnp.pad(x.reshape(-1, x.shape[-1]).T, ((0, 1), (0, 0)))  # keeps the transpose out of the product
+    return _product(planes, g.reshape(-1, g.shape[-1]))[:-1]
 
 
 def _halving_patches(x: Array) -> Array:

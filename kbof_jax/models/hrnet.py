@@ -1,14 +1,15 @@
 """HRNet: parallel branches at falling resolutions that keep exchanging features."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import TypeVar
 
 import flax.linen as nn
+import jax.numpy as jnp
 
 from kbof_jax.models.layers import ConvNorm, Features, Mode
 from kbof_jax.models.specs import HRNetSpec, Upsampling
-from kbof_jax.models.upsampling import GaussianUpsampling, upsample_nearest
+from kbof_jax.models.upsampling import Deconvolution, gaussian_blur, upsample_nearest
 
 Branches = tuple[Features, ...]
 Carry = TypeVar("Carry")
@@ -104,12 +105,16 @@ class ExchangeModule(nn.Module):
         block = partial(BasicBlock, self.mode)
         branches = tuple(Repeat(self.mode, block, self.blocks, name=f"branch{i}")(x) for i, x in enumerate(branches))
         fused = []
-        for target, total in enumerate(branches[: self.outputs]):
-            for source, x in enumerate(branches):
-                if source != target:
-                    name = f"from{source}_to{target}"
-                    total += Resample(self.mode, total.shape[-1], source - target, self.upsampling, name=name)(x)
-            fused.append(nn.relu(total))
+        for target, own in enumerate(branches[: self.outputs]):
+            resample = partial(Resample, self.mode, own.shape[-1], self.upsampling)
+            terms = [
+                x if source == target else resample(source - target, name=f"from{source}_to{target}")(x)
+                for source, x in enumerate(branches)
+            ]
+            terms, upsampled = terms[: target + 1], terms[target + 1 :]
+            if upsampled and self.upsampling == "gaussian":  # the blur is linear, so the paths can share it
+                upsampled = [gaussian_blur(reduce(jnp.add, upsampled), self.mode.arithmetic)]
+            fused.append(nn.relu(reduce(jnp.add, terms + upsampled)))
         return tuple(fused)
 
 
@@ -118,8 +123,8 @@ class Resample(nn.Module):
 
     mode: Mode
     width: int
-    doublings: int
     upsampling: Upsampling
+    doublings: int
 
     @nn.compact
     def __call__(self, x: Features) -> Features:
@@ -130,4 +135,6 @@ class Resample(nn.Module):
         x = ConvNorm(self.mode, self.width, size=1, relu=False, name="project")(x)
         if self.upsampling == "nearest":
             return upsample_nearest(x, self.doublings)
-        return GaussianUpsampling(self.mode, self.doublings, name="upsample")(x)
+        for index in range(self.doublings):
+            x = Deconvolution(self.mode, name=f"double{index}")(x)
+        return x

@@ -18,22 +18,16 @@ def upsample_nearest(x: Features, doublings: int) -> Features:
     return jnp.repeat(jnp.repeat(x, 2**doublings, axis=1), 2**doublings, axis=2)
 
 
-class GaussianUpsampling(nn.Module):
-    """Gaussian-modulated deconvolution: a learned deconvolution for each doubling, then a fixed blur."""
-
-    mode: Mode
-    doublings: int
-
-    @nn.compact
-    def __call__(self, x: Features) -> Features:
-        for index in range(self.doublings):
-            x = Deconvolution(self.mode, name=f"deconvolution{index}")(x)
-        taps = np.exp(-np.array([1, 0, 1]) / (2 * _BLUR_SIGMA**2))
-        blur = jnp.asarray(np.outer(taps, taps) / taps.sum() ** 2, jnp.float32)
-        return convolve(x, jnp.tile(blur[:, :, None, None], x.shape[-1]), self.mode.arithmetic)
+def gaussian_blur(x: Features, arithmetic: Arithmetic) -> Features:
+    """The fixed 3x3 blur that follows the deconvolutions. It is a constant, so no optimiser can touch it."""
+    taps = np.exp(-np.array([1, 0, 1]) / (2 * _BLUR_SIGMA**2))
+    kernel = (np.outer(taps, taps) / taps.sum() ** 2).astype(np.float32)
+    return convolve(x, jnp.asarray(np.tile(kernel[:, :, None, None], x.shape[-1])), arithmetic)
 
 
 class Deconvolution(nn.Module):
+    """A learned doubling, which starts as linear interpolation."""
+
     mode: Mode
 
     @nn.compact
