@@ -91,12 +91,10 @@ def _side_by_side(x: Array) -> Array:
 
 
 def _sum_rows(side_by_side: Array, kernel: Array) -> Array:
-    """Finish a 3x3 convolution: a product for each row of the kernel, shifted into place."""
-    height = side_by_side.shape[1] - 2
-    top, middle, bottom = (
-        _product(side_by_side, kernel[row].reshape(-1, kernel.shape[-1]))[:, row : row + height] for row in range(3)
-    )
-    return top + middle + bottom
+    """Finish a 3x3 convolution: one product gives a term for each row of the kernel, and those shift into place."""
+    rows = _product(side_by_side, kernel.transpose(1, 2, 0, 3).reshape(side_by_side.shape[-1], -1))
+    top, middle, bottom = jnp.split(rows, 3, axis=-1)
+    return top[:, :-2] + middle[:, 1:-1] + bottom[:, 2:]
 
 
 def _kernel_gradient(x: Array, g: Array) -> Array:
