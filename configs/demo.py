@@ -7,9 +7,8 @@ from kbof_jax import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.figures.training = 4000
-    config.steps = 2000
-    config.eval_every = 1000
+    config.figures.training = 2000
+    config.steps = 1000
     config.log_every = 50
     config.batch_size = 16
     config.model.backbone = "tiny"

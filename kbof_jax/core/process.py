@@ -1,6 +1,7 @@
 """Process-wide settings for speed. The command applies them; importing the library changes nothing."""
 
 import ctypes
+import gc
 import mmap
 import os
 import platform
@@ -26,8 +27,10 @@ def tune_process() -> None:
     os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "kbof" / "xla"))
+    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")  # a queued step would hold its scratch memory too
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused by the input, and announced with a banner
+    gc.set_threshold(100_000)  # importing and tracing make millions of objects, and little garbage
     if platform.libc_ver()[0] == "glibc":
         _keep_scratch_memory()
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
+import numpy as np
 from jaxtyping import ArrayLike
 
 from kbof_jax.core.errors import UserError
@@ -26,6 +27,13 @@ class Batch(NamedTuple):
 def check_engine(engine: Engine) -> None:
     if engine == "tfdata" and find_spec("tensorflow") is None:
         raise UserError("The tf.data input needs TensorFlow. Install it, or pass --config.input.engine=opencv.")
+
+
+def blank_batch(plan: Plan) -> Batch:
+    """A batch of the right shapes and types, to compile for."""
+    planned = plan.batch(0)
+    crops = np.zeros((plan.batch_size, *plan.crop_size, 3), np.uint8)
+    return Batch(crops, planned.keypoints, planned.labelled, planned.colour)
 
 
 def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch, None, None]:

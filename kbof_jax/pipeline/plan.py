@@ -1,5 +1,6 @@
 """Which example each step sees, and how it is augmented: a pure function of the seed and the step."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, NamedTuple
@@ -49,6 +50,9 @@ class Plan:
     map_size: Size
     batch_size: int
     seed: int
+
+    def steps_for(self, epochs: float) -> int:
+        return math.ceil(epochs * len(self.dataset.subjects) / self.batch_size)
 
     def batch(self, step: int) -> PlannedBatch:
         skeleton, count = self.dataset.skeleton, len(self.dataset.subjects)

@@ -1,8 +1,10 @@
 """The train step on this host's devices: jit for one, pmap for several."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,24 +18,35 @@ _AXIS = "batch"
 
 
 class CompiledStep:
-    """Called with a global batch. It consumes the state that it is given."""
+    """Called with a global batch. It consumes the state that it is given.
 
-    def __init__(self, method: Method, devices: Sequence[jax.Device]) -> None:
+    Making one starts compilation on another thread, so that the input can start up meanwhile.
+    """
+
+    def __init__(self, method: Method, devices: Sequence[jax.Device], state: TrainState, example: Batch) -> None:
         self._devices = list(devices)
         if len(devices) == 1:
-            self._step = jax.jit(partial(train_step, method), donate_argnums=0)
+            step: Any = jax.jit(partial(train_step, method), donate_argnums=0)
         else:
-            step = partial(train_step, replace(method, axis_name=_AXIS))
-            self._step = jax.pmap(
-                step, _AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0, devices=devices
-            )
+            on_each = partial(train_step, replace(method, axis_name=_AXIS))
+            step = jax.pmap(on_each, _AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0, devices=devices)
+        pool = ThreadPoolExecutor(1)
+        self._compiled: Future[Any] = pool.submit(step.lower(state, *self._arguments(example, Phase())).compile)
+        pool.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """Return once compilation has ended."""
+        self._compiled.result()
 
     def place(self, state: TrainState) -> TrainState:
-        """A copy of the state, laid out as the step returns it, so that the step compiles once."""
+        """A copy of the state, laid out as the step takes and returns it."""
         replicated = NamedSharding(Mesh(np.array(self._devices), (_AXIS,)), PartitionSpec())
         return jax.device_put(jax.tree.map(np.array, state), replicated if len(self._devices) > 1 else self._devices[0])
 
     def __call__(self, state: TrainState, batch: Batch, phase: Phase) -> tuple[TrainState, Metrics]:
+        return self._compiled.result()(state, *self._arguments(batch, phase))
+
+    def _arguments(self, batch: Batch, phase: Phase) -> tuple[Batch, Phase]:
         if len(self._devices) > 1:
             batch = jax.tree.map(lambda array: array.reshape(len(self._devices), -1, *array.shape[1:]), batch)
-        return self._step(state, batch, Phase(*(np.float32(value) for value in np.array(phase))))
+        return batch, Phase(*np.array(phase, np.float32))

@@ -78,15 +78,14 @@ def write_config(workdir: Path, settings: Settings, **facts: object) -> None:
     write_json(workdir / _CONFIG_FILE, {"run_format_version": FORMAT_VERSION, **asdict(settings), **facts})
 
 
-def best_metrics(workdir: Path) -> dict[str, Any] | None:
-    return read_json(workdir / METRICS_FILE) if (workdir / METRICS_FILE).exists() else None
+def best_metrics(workdir: Path) -> dict[str, Any]:
+    return read_json(workdir / METRICS_FILE)
 
 
 def keep_if_best(workdir: Path, model: Model, metrics: dict[str, Any]) -> bool:
     """Save the model unless an earlier one scored higher."""
-    best = best_metrics(workdir)
-    # At the tiny scores of a young model AP is noise, so it counts to three places and later models win ties.
-    if best and round(best["AP"], 3) > round(metrics["AP"], 3):
+    # The tiny AP of a young model is noise, so AP counts to three places and later models win ties.
+    if (workdir / METRICS_FILE).exists() and round(best_metrics(workdir)["AP"], 3) > round(metrics["AP"], 3):
         return False
     save_model(workdir / MODEL_FILE, model)
     write_json(workdir / METRICS_FILE, metrics)

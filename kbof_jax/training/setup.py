@@ -14,6 +14,7 @@ from kbof_jax.datasets.records import Dataset
 from kbof_jax.models.arithmetic import choose_arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
+from kbof_jax.pipeline.batches import check_engine
 from kbof_jax.training.method import Method, TrainState, initial_state
 from kbof_jax.training.optimizers import make_optimizers
 from kbof_jax.training.settings import Settings
@@ -64,7 +65,15 @@ def make_method(settings: Settings, skeleton: Skeleton, batch_size: int) -> Meth
     )
 
 
-def check_init(settings: Settings) -> None:
+def check_settings(settings: Settings) -> None:
+    """What the settings ask of this machine."""
+    check_engine(settings.input.engine)
+    choose_batch_size(settings.batch_size)
+    if not settings.data and not settings.figures.training:
+        raise UserError("This recipe needs labelled pictures. Pass --data with a data set's folder.")
+    for name, path in (("data", settings.data), ("images", settings.images)):
+        if path is not None and not Path(path).exists():
+            raise UserError(f"{path} does not exist. Check the path given as --{name}.")
     if settings.init.startswith("timm/"):
         raise UserError(
             f"This recipe starts from the ImageNet weights {settings.init}, which this version cannot load. "

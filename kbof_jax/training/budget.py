@@ -1,0 +1,59 @@
+"""Turning `--minutes` into a number of steps."""
+
+import logging
+import math
+import time
+from contextlib import closing
+
+import jax
+import numpy as np
+
+from kbof_jax.pipeline.batches import batches
+from kbof_jax.training.method import TrainState
+from kbof_jax.training.run import Run
+from kbof_jax.training.steps import Phase
+from kbof_jax.weights.model_file import Model
+
+log = logging.getLogger(__name__)
+
+_USABLE_SHARE = 0.97  # the rest is for pictures and checkpoints
+_LONGEST_TRIAL = 20.0
+
+
+def steps_within(run: Run, state: TrainState, deadline: float) -> int:
+    """How many steps, with their validations, end by this `time.monotonic()`."""
+    step_seconds = _time_step(run, state, seconds=min(_LONGEST_TRIAL, (deadline - time.monotonic()) / 40))
+    validation_seconds = _time_validation(run, state)
+    left = _USABLE_SHARE * (deadline - time.monotonic())
+
+    def fits(steps: int) -> bool:
+        return steps * step_seconds + math.ceil(steps / run.eval_every(steps)) * validation_seconds <= left
+
+    steps = max(1, int(left / step_seconds))
+    while steps > 1 and not fits(steps):
+        steps = int(0.99 * steps)
+    if fits(steps):
+        log.info(f"A step takes {step_seconds:.3g} s, so {steps} steps fit into the time.")
+    else:
+        log.warning("Starting up and validating take all the time given, so the run has one step. Give it more.")
+    return steps
+
+
+def _time_step(run: Run, state: TrainState, seconds: float) -> float:
+    """Timed on a copy of the state, so that the run equals one that was given its `steps`."""
+    state = run.step.place(state)
+    ends: list[float] = []
+    with closing(batches(run.plan, range(10**9), run.settings.input.engine)) as stream:
+        while len(ends) < 6 or ends[-1] - ends[2] < seconds:  # the first steps claim memory and fill the input's queue
+            state, _ = jax.block_until_ready(run.step(state, next(stream), Phase(rate=0.0)))
+            ends.append(time.perf_counter())
+    return (ends[-1] - ends[2]) / (len(ends) - 3)
+
+
+def _time_validation(run: Run, state: TrainState) -> float:
+    predictor = run.predictor(Model(run.info, state.generator_variables))
+    crops = np.zeros((predictor.batch_size, *run.info.input_size, 3), np.uint8)
+    for _ in range(3):
+        started = time.perf_counter()
+        predictor.find_joints(crops).block_until_ready()
+    return (time.perf_counter() - started) * math.ceil(len(run.validation.subjects) / predictor.batch_size)
