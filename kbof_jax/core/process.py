@@ -14,7 +14,8 @@ _XLA_FLAGS = (
     "--xla_backend_extra_options="
     "xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer,xla_cpu_disable_new_fusion_emitters"
 )
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+# M_TRIM_THRESHOLD: never shrink the heap. M_TOP_PAD: nor those of other threads. M_MMAP_MAX: put large blocks there too.
+_MALLOC_OPTIONS = {-1: -1, -2: 64 * 2**20, -4: 0}
 _GAPS, _GAP_BYTES = 48, 32 * 2**20
 
 
@@ -27,12 +28,16 @@ def tune_process() -> None:
     os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "kbof" / "xla"))
-    os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")  # a queued step would hold its scratch memory too
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused by the input, and announced with a banner
     gc.set_threshold(100_000)  # importing and tracing make millions of objects, and little garbage
     if platform.libc_ver()[0] == "glibc":
         _keep_scratch_memory()
+
+    import jax  # only now, as it reads the environment
+
+    # A step then runs on the calling thread, whose heap is the one kept, and no queued step holds a second block.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def _keep_scratch_memory() -> None:
@@ -43,7 +48,7 @@ def _keep_scratch_memory() -> None:
     """
     libc = ctypes.CDLL(None)
     libc.malloc.restype, libc.malloc.argtypes, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_size_t], [ctypes.c_void_p]
-    for option, value in ((_M_TRIM_THRESHOLD, -1), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
+    for option, value in _MALLOC_OPTIONS.items():
         libc.mallopt(option, value)
     # Small allocations fill these gaps first. One that landed above the block would strand it, and double the memory.
     blocks = [libc.malloc(size) for _ in range(_GAPS) for size in (_GAP_BYTES, 2**20)]

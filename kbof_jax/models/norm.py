@@ -1,6 +1,6 @@
 """Batch and group normalisation.
 
-Per-channel vectors travel in pairs, as the rows of one array, and the gradient is written out. A network has hundreds
+Per-channel vectors travel together, as the rows of one array, and the gradient is written out. A network has hundreds
 of these layers, and XLA compiles a kernel for every small array that one of them computes or saves.
 """
 
@@ -27,10 +27,10 @@ def batch_norm(
     affine = variable(module, "params", "scale_and_bias", 2, x.shape[-1])
     running = variable(module, "batch_stats", "mean_and_variance", 2, x.shape[-1])
     if not train:
-        return _apply(x, affine.value, running.value, relu)
+        return _apply(x, affine.value, _statistics(*running.value), relu)
     y, statistics = _normalise(x, affine.value, relu, _Scope(per_example=False, axis_name=axis_name))
     if not module.is_initializing():
-        running.value = _MOMENTUM * running.value + (1 - _MOMENTUM) * lax.stop_gradient(statistics)
+        running.value = _MOMENTUM * running.value + (1 - _MOMENTUM) * lax.stop_gradient(statistics[:2])
     return y
 
 
@@ -61,9 +61,13 @@ def _over_cells(vector: Array) -> Array:
     return vector[..., None, None, :]
 
 
+def _statistics(mean: Array, variance: Array) -> Array:
+    return jnp.stack([mean, variance, lax.rsqrt(variance + _EPSILON)])
+
+
 def _apply(x: Array, affine: Array, statistics: Array, relu: bool) -> Array:
-    (scale, bias), (mean, variance) = affine, statistics
-    y = (x - _over_cells(mean)) * _over_cells(scale * lax.rsqrt(variance + _EPSILON)) + bias
+    (scale, bias), (mean, _, inverse) = affine, statistics
+    y = (x - _over_cells(mean)) * _over_cells(scale * inverse) + bias
     return (jnp.maximum(y, 0) if relu else y).astype(x.dtype)
 
 
@@ -71,7 +75,7 @@ def _apply(x: Array, affine: Array, statistics: Array, relu: bool) -> Array:
 def _normalise(x: Array, affine: Array, relu: bool, scope: _Scope) -> tuple[Array, Array]:
     wide = x.astype(jnp.float32)
     mean, mean_square = scope.share(scope.channel_means(wide, wide * wide))
-    statistics = jnp.stack([mean, jnp.maximum(mean_square - mean**2, 0)])
+    statistics = _statistics(mean, jnp.maximum(mean_square - mean**2, 0))
     return _apply(x, affine, statistics, relu), statistics
 
 
@@ -88,7 +92,7 @@ def _backward(
     g = gradients[0].astype(jnp.float32)
     if relu:
         g = jnp.where(_apply(x, affine, statistics, relu=False) > 0, g, 0)
-    scale, mean, inverse = affine[0], statistics[0], lax.rsqrt(statistics[1] + _EPSILON)
+    (scale, _), (mean, _, inverse) = affine, statistics
     mean_g, mean_gx = scope.channel_means(g, g * x)
     means = jnp.stack([(mean_gx - mean * mean_g) * inverse, mean_g])
     shared_gz, shared_g = scope.share(means * scale)

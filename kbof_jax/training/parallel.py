@@ -41,10 +41,14 @@ class CompiledStep:
     def place(self, state: TrainState) -> TrainState:
         """A copy of the state, laid out as the step takes and returns it."""
         replicated = NamedSharding(Mesh(np.array(self._devices), (_AXIS,)), PartitionSpec())
-        return jax.device_put(jax.tree.map(np.array, state), replicated if len(self._devices) > 1 else self._devices[0])
+        layout = replicated if len(self._devices) > 1 else self._devices[0]
+        return jax.block_until_ready(jax.device_put(jax.tree.map(np.array, state), layout))
 
     def __call__(self, state: TrainState, batch: Batch, phase: Phase) -> tuple[TrainState, Metrics]:
-        return self._compiled.result()(state, *self._arguments(batch, phase))
+        arguments = self._arguments(batch, phase)
+        if len(self._devices) == 1:  # a CPU step whose arguments are still on their way moves to another thread's heap
+            arguments = jax.block_until_ready(jax.device_put(arguments, self._devices[0]))
+        return self._compiled.result()(state, *arguments)
 
     def _arguments(self, batch: Batch, phase: Phase) -> tuple[Batch, Phase]:
         if len(self._devices) > 1:

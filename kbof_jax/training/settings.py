@@ -46,14 +46,14 @@ class ModelSettings:
 @dataclass(frozen=True)
 class DiscriminatorSettings:
     backbone: BackboneName | None = None  # None takes the generator's
-    shallow: bool = True  # that backbone's widths, with one module a stage and at most one bottleneck
+    shallow: bool = True  # that backbone's widths, with one module a stage and no bottlenecks
     upsampling: Upsampling = DiscriminatorSpec.upsampling
     head: HeadSpec = DiscriminatorSpec.head
 
     def spec(self, generator_backbone: BackboneName) -> DiscriminatorSpec:
         backbone = BACKBONES[self.backbone or generator_backbone]
         if self.shallow:
-            backbone = replace(backbone, modules=(1,) * len(backbone.modules), bottlenecks=min(1, backbone.bottlenecks))
+            backbone = replace(backbone, modules=(1,) * len(backbone.modules), bottlenecks=0)
         return DiscriminatorSpec(backbone, self.upsampling, self.head)
 
 
