@@ -3,6 +3,8 @@
 import ast
 import runpy
 from dataclasses import asdict
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 from flax.traverse_util import flatten_dict
@@ -55,7 +57,8 @@ def override(config: ConfigDict, key: str, text: str) -> None:
     value = text if key in _TEXT_SETTINGS else _parse(text)
     if isinstance(known[key], tuple) and isinstance(value, int | float):
         value = (value,)
-    config[key] = value
+    *groups, name = key.split(".")
+    reduce(getitem, groups, config)[name] = value
 
 
 def to_settings(config: ConfigDict) -> Settings:
