@@ -54,7 +54,7 @@ def _of_predictions(options: Namespace, dataset: Dataset) -> Evaluation:
 
 
 def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
-    # Imported here, as scoring a file needs no JAX.
+    # Imported here, as scoring a file needs no Flax.
     from kbof_jax.evaluation.evaluate import evaluate_model, label_boxes
     from kbof_jax.inference.top_down import TopDown
     from kbof_jax.models.arithmetic import choose_arithmetic

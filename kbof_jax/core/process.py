@@ -14,7 +14,7 @@ _XLA_FLAGS = (
     "--xla_backend_extra_options="
     "xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer,xla_cpu_disable_new_fusion_emitters"
 )
-# M_TRIM_THRESHOLD: never shrink the heap. M_TOP_PAD: nor those of other threads. M_MMAP_MAX: put large blocks there too.
+# M_TRIM_THRESHOLD: never shrink the heap. M_TOP_PAD: nor other threads' heaps. M_MMAP_MAX: large blocks go there too.
 _MALLOC_OPTIONS = {-1: -1, -2: 64 * 2**20, -4: 0}
 _GAPS, _GAP_BYTES = 48, 32 * 2**20
 
@@ -47,7 +47,11 @@ def _keep_scratch_memory() -> None:
     the next step would fault it in again. What is reserved here is address space: memory is taken only when used.
     """
     libc = ctypes.CDLL(None)
-    libc.malloc.restype, libc.malloc.argtypes, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_size_t], [ctypes.c_void_p]
+    libc.malloc.restype, libc.malloc.argtypes, libc.free.argtypes = (
+        ctypes.c_void_p,
+        [ctypes.c_size_t],
+        [ctypes.c_void_p],
+    )
     for option, value in _MALLOC_OPTIONS.items():
         libc.mallopt(option, value)
     # Small allocations fill these gaps first. One that landed above the block would strand it, and double the memory.

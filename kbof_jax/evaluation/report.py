@@ -1,4 +1,4 @@
-"""Scores together with the protocol that gave them. Nothing here needs JAX."""
+"""Scores together with the protocol that gave them."""
 
 from typing import Any, NamedTuple
 

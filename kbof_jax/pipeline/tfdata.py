@@ -1,6 +1,7 @@
 """The tf.data input engine. It decodes only the part of a JPEG that the crop needs."""
 
 import os
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ import tensorflow as tf
 from kbof_jax.core.crop import Size, grid_to_image
 from kbof_jax.core.errors import UserError
 from kbof_jax.media.crops import CropRequest, Crops
-from kbof_jax.media.images import Picture, Pixels, read_picture
+from kbof_jax.media.images import Picture, Pixels, inspect_images, read_picture
 
 _MARGIN = 4  # a partly decoded JPEG differs in its outer 2 pixels, and bilinear sampling reads one more
 _BATCHES_AHEAD = 4
@@ -28,8 +29,12 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
     with suppress(RuntimeError):  # the caller has already set TensorFlow up
         tf.config.set_visible_devices([], "GPU")
 
+    pending: deque[CropRequest] = deque()
+
     def describe() -> Iterator[tuple[np.ndarray, ...]]:
-        return (_describe(request, size) for request in requests)
+        for request in requests:
+            pending.append(request)
+            yield _describe(request, size)
 
     def cut(path: tf.Tensor, is_jpeg: tf.Tensor, exif: tf.Tensor, part: tf.Tensor, transform: tf.Tensor) -> tf.Tensor:
         pixels = tf.cond(
@@ -54,10 +59,15 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
         .prefetch(_BATCHES_AHEAD)
     )
     try:
-        yield from dataset.as_numpy_iterator()
-    except tf.errors.OpError as error:
-        cause = error.message.split("\n\t")[0].strip().splitlines()[-1]
-        raise UserError(f"A picture could not be read any more: {cause}. Run again to have it named.") from error
+        for crops in dataset.as_numpy_iterator():
+            pending.popleft()
+            yield crops
+    except tf.errors.OpError as error:  # TensorFlow does not say which file it failed on
+        paths = [picture.path for request in list(pending) for picture in request.pictures]
+        for path, header in zip(paths, inspect_images(paths), strict=True):
+            if isinstance(header, str):
+                raise UserError(f"{path} is now {header}. Restore it, and run again to resume.") from error
+        raise
 
 
 def _describe(request: CropRequest, size: Size) -> tuple[np.ndarray, ...]:

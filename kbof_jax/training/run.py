@@ -80,14 +80,19 @@ def open_run(
         log.info(f"Resuming after step {done}.")
     else:
         state = setup.starting_state(settings, method, info)
+    devices = jax.local_devices()
     weights = sum(leaf.size for leaf in jax.tree.leaves(state.generator.params))
     log.info(
         f"Compiling to train {weights / 1e6:.2f} M weights on {len(training.subjects)} subjects, {batch_size} a step, "
-        f"on {jax.local_device_count()} x {jax.local_devices()[0].device_kind} in {method.generator.arithmetic.operands}."
+        f"on {len(devices)} x {devices[0].device_kind} in {method.generator.arithmetic.operands}."
     )
-    step = CompiledStep(method, jax.local_devices(), state, blank_batch(plan))
+    step = CompiledStep(method, devices, state, blank_batch(plan))
     steps = None if settings.minutes else settings.steps or plan.steps_for(settings.epochs)
-    return Run(settings, workdir, info, method, step, plan, validation, stored["steps"] if stored else steps), state, done
+    return (
+        Run(settings, workdir, info, method, step, plan, validation, stored["steps"] if stored else steps),
+        state,
+        done,
+    )
 
 
 def _check_same_data(stored: dict[str, Any], workdir: Path, splits: tuple[Dataset, Dataset] | None) -> None:

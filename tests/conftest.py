@@ -1,0 +1,38 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Before JAX starts, here and in the commands that tests run. Workers inherit the first process's cache.
+os.environ["JAX_PLATFORMS"] = "cpu"
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+
+import kbof_jax
+
+kbof_jax.tune_process()
+
+import jax  # noqa: E402
+
+jax.config.update("jax_num_cpu_devices", 2)
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def coco_small():
+    if not (SHARED_DATA / "coco-small").is_dir():
+        pytest.skip("needs ../shared/data/coco-small")
+    return SHARED_DATA / "coco-small"
+
+
+@pytest.fixture(scope="session")
+def figures(tmp_path_factory):
+    """A COCO folder of 12 training and 6 validation figures. Tests must not change it."""
+    from kbof_jax.datasets.figures import write_figures
+
+    folder = tmp_path_factory.mktemp("figures")
+    write_figures(folder, training=12, validation=6, seed=5)
+    return folder

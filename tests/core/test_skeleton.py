@@ -1,0 +1,36 @@
+import pytest
+
+from kbof_jax.core.skeleton import COCO, Skeleton
+
+
+def named(*joints, limbs=()):
+    return Skeleton(joints, limbs, (0.05,) * len(joints))
+
+
+def test_coco_tables_are_the_published_ones():
+    assert COCO.mirror_joints == (0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15)
+    assert COCO.limbs[:5] == ((15, 13), (13, 11), (16, 14), (14, 12), (11, 12))
+    partners = [2, 3, 0, 1, 4, 6, 5, 7, 9, 8, 11, 10, 12, 14, 13, 16, 15, 18, 17]
+    assert COCO.mirror_limbs == tuple((partner, limb in (4, 7, 12)) for limb, partner in enumerate(partners))
+
+
+def test_coco_sigmas_are_those_of_pycocotools():
+    from pycocotools.cocoeval import Params
+
+    assert COCO.sigmas == pytest.approx(Params("keypoints").kpt_oks_sigmas)
+
+
+@pytest.mark.parametrize(
+    "pair", [("left_eye", "right_eye"), ("eyeL", "eyeR"), ("L Eye", "R Eye"), ("plier_left_head", "plier_right_head")]
+)
+def test_pairs_come_from_names(pair):
+    assert named(pair[0], "tail", pair[1]).mirror_joints == (2, 1, 0)
+
+
+@pytest.mark.parametrize("joints", [("1", "2"), ("left_eye", "nose"), ("lip", "rip"), ("left_a", "right_a", "left_b")])
+def test_unclear_names_give_no_pairs(joints):
+    assert named(*joints).mirror_joints is None
+
+
+def test_a_limb_without_a_mirror_image_gives_no_limb_table():
+    assert named("nose", "left_eye", "right_eye", limbs=((0, 1),)).mirror_limbs is None

@@ -1,0 +1,68 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+KBOF = str(Path(sys.executable).with_name("kbof"))
+STORED = Path(__file__).parent / "stored"
+# The smallest network that still has every part of the method but the heads.
+SMALL = {
+    "model.backbone": "micro",
+    "model.head.kind": "off",
+    "model.field_stages": "1",
+    "model.input_size": "32,32",
+    "batch_size": "4",
+    "input.engine": "opencv",
+    "log_every": "1",
+}
+
+
+def small_flags(**changes):
+    return ["--config", "demo", *(f"--config.{key}={value}" for key, value in (SMALL | changes).items())]
+
+
+def kbof(*words, **options):
+    return subprocess.run([KBOF, *map(str, words)], capture_output=True, text=True, timeout=600, **options)
+
+
+def read_labels(folder, split="val"):
+    return json.loads((folder / "annotations" / f"person_keypoints_{split}.json").read_text())
+
+
+def save_json(path, value):
+    path.write_text(json.dumps(value))
+    return path
+
+
+def perfect_results(document):
+    return [
+        {key: entry[key] for key in ("image_id", "category_id", "keypoints")} | {"score": 1.0}
+        for entry in document["annotations"]
+    ]
+
+
+def assert_trees_close(a, b, tolerance=0.0):
+    """Within `tolerance` of the largest value in either tree; exactly equal by default."""
+    assert jax.tree.structure(a) == jax.tree.structure(b)
+    a, b = (np.concatenate([np.ravel(leaf).astype(float) for leaf in jax.tree.leaves(tree)]) for tree in (a, b))
+    assert np.isfinite(a).all()
+    np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * np.abs(b).max())
+
+
+def assert_pure(function, make_arguments, formula, tolerance=1e-5):
+    """`function` equals `formula`, leaves its inputs alone, and agrees eagerly and under jit, vmap and pmap."""
+    cases = [make_arguments(np.random.default_rng(seed)) for seed in range(2)]
+    expected = [formula(*case) for case in cases]
+    for case, truth in zip(cases, expected, strict=True):
+        before = jax.tree.map(np.copy, case)
+        first = function(*jax.tree.map(jax.numpy.asarray, case))
+        assert_trees_close(first, truth, tolerance)
+        assert_trees_close(function(*jax.tree.map(jax.numpy.asarray, case)), first)
+        assert_trees_close(jax.jit(function)(*case), truth, tolerance)
+        jax.tree.map(np.testing.assert_array_equal, case, before)
+    stacked, all_expected = (jax.tree.map(lambda *leaves: np.stack(leaves), *trees) for trees in (cases, expected))
+    for transform in (jax.vmap, jax.pmap):
+        assert_trees_close(transform(function)(*stacked), all_expected, tolerance)

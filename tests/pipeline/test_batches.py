@@ -1,0 +1,100 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from kbof_jax.core.crop import to_image, window_areas
+from kbof_jax.core.errors import UserError
+from kbof_jax.core.skeleton import COCO
+from kbof_jax.datasets.checks import check_subjects
+from kbof_jax.datasets.layout import open_for_evaluation
+from kbof_jax.pipeline.batches import batches
+from kbof_jax.pipeline.plan import Augmentation, Plan
+from tests.helpers import assert_trees_close
+
+
+def plan_for(folder, batch_size=4, seed=0, **augmentation):
+    dataset = check_subjects(open_for_evaluation(folder, None))
+    return Plan(dataset, Augmentation(**augmentation), (64, 48), (16, 12), batch_size, seed)
+
+
+def order(plan, steps):
+    return [picture.path.name for step in steps for picture in plan.batch(step).request.pictures]
+
+
+def test_each_epoch_shows_everyone_once_in_a_new_order(figures):
+    seen = order(plan_for(figures), range(3))
+    assert sorted(seen[:6]) == sorted(seen[6:]) == [f"{number}.jpg" for number in range(1, 7)]
+    assert seen[:6] != seen[6:]
+    assert seen != order(plan_for(figures, seed=1), range(3))
+
+
+def test_a_step_depends_on_neither_earlier_steps_nor_the_batch_size(figures):
+    later = next(batches(plan_for(figures), range(5, 6), "opencv"))
+    assert_trees_close(later, list(batches(plan_for(figures), range(6), "opencv"))[5])
+    np.testing.assert_array_equal(plan_for(figures, batch_size=2).batch(11).keypoints, later.keypoints[2:])
+
+
+def test_keypoints_follow_the_window_and_swap_sides_in_a_mirror(figures):
+    plan = plan_for(figures, batch_size=60, half_body=0.3)
+    (pictures, windows), keypoints, *_ = plan.batch(0)
+    truth = plan.dataset.labels.keypoints[[plan.dataset.pictures.index(picture) for picture in pictures]]
+    mirrored = np.linalg.det(windows[:, :, :2]) < 0
+    assert 15 < mirrored.sum() < 45
+    truth[mirrored] = truth[mirrored][:, list(COCO.mirror_joints)]
+    np.testing.assert_allclose(to_image(keypoints, windows, (16, 12)), truth, atol=1e-3)
+
+
+def test_augmentation_keeps_to_its_limits_and_can_be_switched_off(figures):
+    varied = plan_for(figures, batch_size=2000, flip=0.0).batch(0).request.windows
+    plain = plan_for(figures, batch_size=2000, enabled=False, half_body=1.0).batch(0).request.windows
+    zoom = np.sqrt(window_areas(varied) / window_areas(plain))
+    degrees = np.degrees(np.arctan2(varied[:, 1, 0], varied[:, 0, 0]))
+    assert (zoom.min(), zoom.max(), degrees.min(), degrees.max()) == pytest.approx((0.75, 1.25, -60, 60))
+    assert (degrees != 0).mean() == pytest.approx(0.6, abs=0.04)
+    assert len(np.unique(plain, axis=0)) == 6
+
+
+def test_half_body_crops_centre_on_one_half(figures):
+    keypoints = plan_for(figures, batch_size=300, half_body=1.0).batch(0).keypoints
+    upper, lower = (np.isclose(half.mean(axis=1), [5.5, 7.5]).all(axis=1) for half in np.split(keypoints, [11], axis=1))
+    assert (upper ^ lower).all() and upper.mean() == pytest.approx(0.7, abs=0.08)
+
+
+def test_a_skeleton_without_clear_pairs_is_never_mirrored(figures):
+    plan = plan_for(figures, batch_size=50)
+    unnamed = replace(plan.dataset, skeleton=replace(COCO, joints=tuple(map(str, range(17)))))
+    assert (np.linalg.det(replace(plan, dataset=unnamed).batch(0).request.windows[:, :, :2]) > 0).all()
+
+
+def assert_engines_agree(plan):
+    for tfdata, opencv in zip(*(batches(plan, range(2, 8), engine) for engine in ("tfdata", "opencv")), strict=True):
+        assert tfdata.crops.dtype == opencv.crops.dtype == np.uint8
+        assert_trees_close(tfdata[1:], opencv[1:])
+        difference = np.abs(tfdata.crops.astype(int) - opencv.crops)
+        assert difference.max() <= 8 and difference.mean() < 0.3  # OpenCV 4 places samples to 1/32 of a pixel
+
+
+def test_engines_agree_on_every_kind_of_file(figures, tmp_path):
+    copy = shutil.copytree(figures, tmp_path / "é copy")
+    for number, (mode, kind) in enumerate(
+        [("L", "JPEG"), ("CMYK", "JPEG"), ("RGBA", "PNG"), ("P", "PNG"), ("RGB", "WEBP")]
+    ):
+        path = copy / "val" / f"{number + 1}.jpg"
+        Image.open(path).convert(mode).save(path, kind)
+    assert_engines_agree(plan_for(copy, half_body=0.3))
+
+
+def test_engines_agree_on_photos(coco_small):
+    assert_engines_agree(plan_for(coco_small, batch_size=16, half_body=0.3))
+
+
+@pytest.mark.parametrize("engine", ["tfdata", "opencv"])
+def test_a_picture_that_breaks_in_mid_run_is_named(figures, tmp_path, engine):
+    copy = shutil.copytree(figures, tmp_path / "copy")
+    plan = plan_for(copy)
+    (copy / "val" / "3.jpg").write_bytes(b"no picture")
+    with pytest.raises(UserError, match=r"3\.jpg"):
+        list(batches(plan, range(3), engine))
