@@ -28,6 +28,8 @@ class _AboveProgressBars(logging.Handler):
 
 def main(argv: Sequence[str] | None = None) -> int:
     started = time.monotonic()
+    if argv is None:  # Python would hold Ctrl-C back until a compilation ends; every write is atomic
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     parser = _Parser(prog="kbof", description="2D pose estimation in JAX.", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     arguments.add_train(commands)

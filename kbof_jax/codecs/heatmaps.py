@@ -36,41 +36,38 @@ def unflip_heatmaps(heatmaps: Float[Array, "*n h w j"], mirror_joints: tuple[int
 def decode_heatmaps(
     heatmaps: Float[Array, "*n h w j"], sigma: float
 ) -> tuple[Float[Array, "*n j 2"], Float[Array, "*n j"]]:
-    """Each joint's position, by a Newton step from the highest cell on the log of the blurred map, and its score."""
+    """Each joint's position, by Newton steps from the highest cell on the log of the blurred map, and its score."""
     height, width = heatmaps.shape[-3:-1]
     maps = jnp.moveaxis(heatmaps.astype(jnp.float32), -1, -3)
     cells = maps.reshape(*maps.shape[:-2], height * width)
-    row, column = jnp.divmod(cells.argmax(axis=-1), width)
-    around = jnp.einsum(
-        "...ah,...hw,...bw->...ab",
-        _blur_taps(row, height, sigma),
-        maps,
-        _blur_taps(column, width, sigma),
-        precision="highest",
-    )
-    step = _newton_step(jnp.log(jnp.maximum(around, 1e-10)))
-    return jnp.stack([column, row], axis=-1) + step, cells.max(axis=-1)
+    highest = jnp.stack(jnp.divmod(cells.argmax(axis=-1), width)[::-1], axis=-1).astype(jnp.float32)
+    position = highest
+    for spacing in (1.0, 0.25):  # the first step is exact except near the border, where the log is no parabola
+        samples = position[..., None] + spacing * jnp.arange(-1, 2)
+        across, down = _blur_taps(samples[..., 0, :], width, sigma), _blur_taps(samples[..., 1, :], height, sigma)
+        around = jnp.einsum("...ah,...hw,...bw->...ab", down, maps, across, precision="highest")
+        moved = position + spacing * _newton_step(jnp.log(jnp.maximum(around, 1e-10)))
+        position = jnp.where(jnp.abs(moved - highest).max(axis=-1, keepdims=True) <= 1, moved, position)
+    return position, cells.max(axis=-1)
 
 
-def _blur_taps(centre: Array, cells: int, sigma: float) -> Float[Array, "*n 3 cells"]:
-    """Gaussians at centre - 1, centre and centre + 1.
+def _blur_taps(centres: Float[Array, "*n 3"], cells: int, sigma: float) -> Float[Array, "*n 3 cells"]:
+    """A Gaussian at each centre.
 
     Each has unit energy inside the map, which makes the blurred map peak at the least-squares fit of a Gaussian. A
     zero-padded blur would pull joints near the border inwards.
     """
-    offset = jnp.arange(cells) - (centre[..., None] + jnp.arange(-1, 2))[..., None]
-    taps = jnp.exp(-(offset**2) / (2 * sigma**2))
+    taps = jnp.exp(-((jnp.arange(cells) - centres[..., None]) ** 2) / (2 * sigma**2))
     return taps / jnp.linalg.norm(taps, axis=-1, keepdims=True)
 
 
 def _newton_step(g: Float[Array, "*n 3 3"]) -> Float[Array, "*n 2"]:
-    """From the middle of 3x3 values to their summit, or nowhere if there is none within a cell."""
+    """From the middle of 3x3 values to their summit, or nowhere if they have none."""
     middle = g[..., 1, 1]
     dx, dy = (g[..., 1, 2] - g[..., 1, 0]) / 2, (g[..., 2, 1] - g[..., 0, 1]) / 2
     dxx, dyy = g[..., 1, 2] - 2 * middle + g[..., 1, 0], g[..., 2, 1] - 2 * middle + g[..., 0, 1]
     dxy = (g[..., 2, 2] + g[..., 0, 0] - 2 * middle - dxx - dyy) / 2
     determinant = dxx * dyy - dxy**2
-    is_summit = (dxx < 0) & (determinant > 0)
+    is_summit = ((dxx < 0) & (determinant > 0))[..., None]
     step = jnp.stack([dxy * dy - dyy * dx, dxy * dx - dxx * dy], axis=-1)
-    step /= jnp.where(is_summit, determinant, 1.0)[..., None]
-    return jnp.where((is_summit & (jnp.abs(step).max(axis=-1) <= 1))[..., None], step, 0.0)
+    return jnp.where(is_summit, step / jnp.where(is_summit, determinant[..., None], 1.0), 0.0)

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-_SIDE = re.compile(r"(?<![a-z])(left|right|l|r)(?![a-z])")
+_SIDE = re.compile(r"(?!^.$)(?<![a-z])(left|right|l|r)(?![a-z])")  # a lone letter is a name, not a side
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 

@@ -9,11 +9,12 @@ import numpy as np
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.files import read_json
 from kbof_jax.datasets.coco_skeleton import read_skeleton
-from kbof_jax.datasets.json_records import identifier, numbers, records
+from kbof_jax.datasets.json_records import has_category, identifier, numbers, records
 from kbof_jax.datasets.records import HIDDEN, UNLABELLED, VISIBLE, Dataset, ImageId, Labels
 from kbof_jax.media.images import Picture
 
 _AREA_OF_BOX = 0.53  # the share of its box that a COCO person covers, on average
+_OTHER_CATEGORY = "of other categories have keypoints, and were left out"
 
 
 def read_coco(path: Path, images: Path) -> Dataset:
@@ -65,8 +66,8 @@ def _read_labels(
     rows = []
     for index, entry in enumerate(entries):
         where = f"{path}: annotations[{index}] (id {entry.get('id')})"
-        if str(entry.get("category_id", category_id)) != str(category_id):
-            derived["of other categories have keypoints, and were left out"] += bool(entry.get("keypoints"))
+        if not has_category(entry, category_id, where):
+            derived[_OTHER_CATEGORY] += bool(entry.get("keypoints"))
             continue
         picture = picture_index.get(str(identifier(entry, "image_id", where)))
         if picture is None:
@@ -83,9 +84,13 @@ def _read_labels(
             derived[f"have no area, so it was taken as {_AREA_OF_BOX} of their box"] += bool(flags.any())
         crowd = numbers(entry.get("iscrowd") or 0, (), f"{where}: 'iscrowd'") > 0
         rows.append((picture, keypoints, flags, box, area, crowd))
+    if derived[_OTHER_CATEGORY] and not rows:
+        raise UserError(f"{path}: no annotation has the keypoint category's id, {category_id}. Give them that id.")
     rows.sort(key=lambda row: row[0])
     forms = ((int, ()), (float, (joints, 2)), (int, (joints,)), (float, (4,)), (float, ()), (bool, ()))
-    columns = (np.array([row[i] for row in rows], kind).reshape(-1, *shape) for i, (kind, shape) in enumerate(forms))
+    columns: Any = (
+        np.array([row[i] for row in rows], kind).reshape(-1, *shape) for i, (kind, shape) in enumerate(forms)
+    )
     return Labels(*columns), derived
 
 

@@ -11,7 +11,7 @@ from kbof_jax.core.crop import Boxes
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import read_json, write_json
 from kbof_jax.core.poses import Poses
-from kbof_jax.datasets.json_records import identifier, numbers, records
+from kbof_jax.datasets.json_records import has_category, identifier, numbers, records
 from kbof_jax.datasets.records import Dataset
 
 
@@ -71,6 +71,8 @@ def write_predictions(path: Path, predictions: Predictions, dataset: Dataset) ->
         }
         for picture, keypoints, score in zip(predictions.pictures, triples, poses.scores, strict=True)
     ]
+    if not np.array_equal(poses.boxes, joint_boxes(poses.keypoints)):  # the boxes decide APM and APL
+        entries = [entry | {"bbox": box} for entry, box in zip(entries, poses.boxes.tolist(), strict=True)]
     write_json(path, entries, indent=None)
 
 
@@ -81,14 +83,11 @@ def _entries(path: Path, dataset: Dataset) -> Iterator[tuple[int, float, dict[st
     for index, picture in enumerate(dataset.pictures):
         by_name.setdefault(picture.path.name, []).append(index)
 
-    entries, category = records(read_json(path), str(path)), str(dataset.category_id)
-    ours = [
-        (index, entry) for index, entry in enumerate(entries) if str(entry.get("category_id", category)) == category
-    ]
+    entries = [(entry, f"{path}: entry {index}") for index, entry in enumerate(records(read_json(path), str(path)))]
+    ours = [(entry, where) for entry, where in entries if has_category(entry, dataset.category_id, where)]
     if entries and not ours:
-        raise UserError(f"{path} has no entry with the labels' category_id, {category}. Give its entries that id.")
-    for index, entry in ours:
-        where = f"{path}: entry {index}"
+        raise UserError(f"{path} has no entry with the labels' category_id, {dataset.category_id}. Give them that id.")
+    for entry, where in ours:
         if "image_id" in entry or "file_name" not in entry:
             image = str(identifier(entry, "image_id", where))
             found = [by_id[image]] if image in by_id else []

@@ -23,6 +23,11 @@ def identifier(record: dict[str, Any], key: str, where: str) -> int | str:
     return value
 
 
+def has_category(record: dict[str, Any], category_id: int | str, where: str) -> bool:
+    """A record that names no category belongs to ours."""
+    return "category_id" not in record or str(identifier(record, "category_id", where)) == str(category_id)
+
+
 def numbers(value: object, shape: tuple[int, ...], where: str, finite: bool = True) -> np.ndarray:
     try:
         array = np.array(value, float)

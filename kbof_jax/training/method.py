@@ -7,7 +7,6 @@ import flax.struct
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array
 
 from kbof_jax.core.typed import Within
 from kbof_jax.models.discriminator import Discriminator
@@ -47,7 +46,7 @@ class TrainState(flax.struct.PyTreeNode):
     generator: Network
     batch_stats: Any  # the generator's; the discriminator keeps none
     discriminator: Network | None
-    k: Array
+    k: Any  # a float32 scalar
 
     @property
     def generator_variables(self) -> dict[str, Any]:
@@ -55,10 +54,10 @@ class TrainState(flax.struct.PyTreeNode):
 
 
 def initial_state(method: Method, info: ModelInfo, seed: int) -> TrainState:
-    """Random weights, fresh optimisers and k = 0."""
+    """Random weights, fresh optimisers and k = 0, on the host."""
 
     def network(params: Any, optimizer: optax.GradientTransformation) -> Network:
-        return Network(params, jax.jit(optimizer.init)(params))
+        return Network(params, jax.device_get(jax.jit(optimizer.init)(params)))
 
     generator_random, discriminator_random = np.random.default_rng(seed).spawn(2)
     variables = initial_variables(method.generator, generator_random, info.image_shape)
@@ -70,4 +69,4 @@ def initial_state(method: Method, info: ModelInfo, seed: int) -> TrainState:
         params = initial_variables(method.discriminator, discriminator_random, *inputs)["params"]
         discriminator = network(params, method.discriminator_optimizer)
     generator = network(variables["params"], method.generator_optimizer)
-    return TrainState(generator, variables["batch_stats"], discriminator, k=jax.device_put(np.float32(0)))
+    return TrainState(generator, variables["batch_stats"], discriminator, k=np.zeros((), np.float32))

@@ -70,16 +70,18 @@ def open_run(
         log.info(f"{workdir} has already finished its {done} steps.")
         return None
 
+    start = None if done else setup.load_start(settings)
     training, validation = splits or _figures(settings, workdir)
     batch_size = setup.choose_batch_size(stored["batch_size"] if stored else settings.batch_size)
     info = setup.describe_model(settings, training.skeleton, training.name)
     method = setup.make_method(settings, training.skeleton, batch_size)
     plan = Plan(training, settings.augment, info.input_size, info.map_size, batch_size, settings.seed)
+    state = initial_state(method, info, settings.seed)
     if done:
-        state = checkpoints.restore(workdir, done, initial_state(method, info, settings.seed))
+        state = checkpoints.restore(workdir, done, like=state)
         log.info(f"Resuming after step {done}.")
-    else:
-        state = setup.starting_state(settings, method, info)
+    elif start:
+        state = setup.start_from(start, state, training.skeleton)
     devices = jax.local_devices()
     weights = sum(leaf.size for leaf in jax.tree.leaves(state.generator.params))
     log.info(

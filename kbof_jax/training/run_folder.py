@@ -61,6 +61,7 @@ def read_started_run(workdir: Path, settings: Settings) -> dict[str, Any] | None
 
     old, new = flatten_dict(stored, sep="."), flatten_dict(json.loads(json.dumps(asdict(settings))), sep=".")
     resolved = {key for key in ("steps", "batch_size") if new[key] is None}  # the first start chose these
+    resolved |= {"steps"} if settings.minutes else set()
     differences = [
         f"{key} was {old.get(key)} and is now {value}"
         for key, value in new.items()

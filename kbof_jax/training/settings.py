@@ -1,6 +1,6 @@
 """Every setting of a run, with its type, its limits and its default. The defaults are the paper's."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from kbof_jax.core.errors import UserError
@@ -39,8 +39,15 @@ class ModelSettings:
     heatmaps_first: bool = GeneratorSpec.heatmaps_first
 
     def spec(self) -> GeneratorSpec:
-        switches = {field.name: getattr(self, field.name) for field in fields(GeneratorSpec)}
-        return GeneratorSpec(**switches | {"backbone": BACKBONES[self.backbone]})
+        switches = (
+            self.upsampling,
+            self.head,
+            self.fields,
+            self.field_stages,
+            self.heatmap_stages,
+            self.heatmaps_first,
+        )
+        return GeneratorSpec(BACKBONES[self.backbone], *switches)
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,8 @@ class Settings:
                 )
             if network.head.dilations[:1] != (1,):
                 raise UserError(f"config.{name}.head.dilations must start with 1, as 1,6,12,18 does.")
+        if self.batch_size == 1 and self.model.head.kind != "off":
+            raise UserError("config.batch_size is 1, but the heads normalise a pooled value over the batch. Try 2.")
         head = self.discriminator.head
         if networks["discriminator"] and head.kind != "off" and head.width % 16:
             raise UserError(

@@ -1,7 +1,6 @@
 """From settings to the parts of a run. Every mistake that can be found before compiling is found here."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -15,10 +14,10 @@ from kbof_jax.models.arithmetic import choose_arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
 from kbof_jax.pipeline.batches import check_engine
-from kbof_jax.training.method import Method, TrainState, initial_state
+from kbof_jax.training.method import Method, TrainState
 from kbof_jax.training.optimizers import make_optimizers
 from kbof_jax.training.settings import Settings
-from kbof_jax.weights.model_file import ModelInfo, load_model
+from kbof_jax.weights.model_file import Model, ModelInfo, load_model
 
 log = logging.getLogger(__name__)
 
@@ -81,18 +80,16 @@ def check_settings(settings: Settings) -> None:
         )
 
 
-def starting_state(settings: Settings, method: Method, info: ModelInfo) -> TrainState:
-    if settings.init == "none":
-        return initial_state(method, info, settings.seed)
-    model = load_model(Path(settings.init))
-    if (
-        model.info.generator != info.generator
-        or replace(model.info.skeleton, sigmas=info.skeleton.sigmas) != info.skeleton
-    ):
-        raise UserError(
-            f"{settings.init} has another network or skeleton than this run. "
-            "Use the recipe and joints that it was trained with, or pass --init none."
-        )
-    state = initial_state(method, info, settings.seed)
+def load_start(settings: Settings) -> Model | None:
+    """The model that `settings.init` names."""
+    model = None if settings.init == "none" else load_model(Path(settings.init))
+    if model and model.info.generator != settings.model.spec():
+        raise UserError(f"{settings.init} is another network than this run's. Use its recipe, or pass --init none.")
+    return model
+
+
+def start_from(model: Model, state: TrainState, skeleton: Skeleton) -> TrainState:
+    if (model.info.skeleton.joints, model.info.skeleton.limbs) != (skeleton.joints, skeleton.limbs):
+        raise UserError("The model given as --init has other joints or limbs than these labels. Pass --init none.")
     generator = state.generator.replace(params=model.variables["params"])
     return state.replace(generator=generator, batch_stats=model.variables["batch_stats"])

@@ -27,7 +27,9 @@ def test_pairs_come_from_names(pair):
     assert named(pair[0], "tail", pair[1]).mirror_joints == (2, 1, 0)
 
 
-@pytest.mark.parametrize("joints", [("1", "2"), ("left_eye", "nose"), ("lip", "rip"), ("left_a", "right_a", "left_b")])
+@pytest.mark.parametrize(
+    "joints", [("1", "2"), ("left_eye", "nose"), ("lip", "rip"), ("l", "r"), ("left_a", "right_a", "left_b")]
+)
 def test_unclear_names_give_no_pairs(joints):
     assert named(*joints).mirror_joints is None
 

@@ -98,13 +98,13 @@ def test_scores_of_real_labels_are_those_of_pycocotools(coco_small, score, tmp_p
     )
 
 
-@pytest.mark.parametrize("rename", [lambda n: n - 1, lambda n: f"image {n}", lambda n: 2**63 + n])
+@pytest.mark.parametrize("rename", [lambda n: n - 1, lambda n: f"image {n}", lambda n: 2**63 + n, float])
 def test_perfect_predictions_score_1_whatever_the_ids(figures, score, rename):
     labels = read_labels(figures)
     labels["categories"] = [{"id": 1, "name": "dog"}, labels["categories"][0] | {"id": 15}]
     for image, entry in zip(labels["images"], labels["annotations"], strict=True):
         image["id"] = rename(image["id"])
-        entry.update(id=0, image_id=image["id"], category_id=15, iscrowd=False, num_keypoints=0, area=0)
+        entry.update(id=0, image_id=image["id"], category_id=15.0, iscrowd=False, num_keypoints=0, area=0)
     assert score(labels, perfect_results(labels))["AP"] == 1
 
 

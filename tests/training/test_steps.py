@@ -88,7 +88,7 @@ def test_gradients_are_those_of_equations_15_and_16_at_the_old_parameters(state)
     assert_trees_close(new.generator.optimizer_state, for_generator, 1e-4)
     assert_trees_close(new.discriminator.optimizer_state, for_discriminator, 1e-4)
     assert_trees_close([metrics[f"{name}_loss"] for name in ("real", "fake", "adversarial")], [real, fake, fake], 1e-5)
-    assert new.k == pytest.approx(0.3 + 0.01 * (0.5 * real - fake), abs=1e-6)
+    assert new.k == pytest.approx(0.3 + 0.01 * float(0.5 * real - fake), abs=1e-6)
     assert new.k.dtype == jnp.float32
 
 
