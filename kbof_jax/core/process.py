@@ -6,9 +6,10 @@ import mmap
 import os
 import platform
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
-# Measured on HRNet: wide vectors speed up the elementwise kernels, and the rest cut compilation to a third.
+# Measured on HRNet: wide vectors speed up the elementwise kernels, and the rest more than halve compilation.
 _XLA_FLAGS = (
     "--xla_cpu_prefer_vector_width=512 --xla_backend_optimization_level=2 --xla_llvm_disable_expensive_passes=true "
     "--xla_backend_extra_options="
@@ -25,14 +26,16 @@ def tune_process() -> None:
 
     Anything that the environment already sets wins.
     """
-    os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "kbof" / "xla"))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused by the input, and announced with a banner
     gc.set_threshold(100_000)  # importing and tracing make millions of objects, and little garbage
-    if platform.libc_ver()[0] == "glibc":
-        _keep_scratch_memory()
+    # Some of the flags would reach a GPU's compiler too, and XLA reads them before it can be asked for its devices.
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not (find_spec("jax_plugins") or find_spec("libtpu")):
+        os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
+        if platform.libc_ver()[0] == "glibc":
+            _keep_scratch_memory()
 
     import jax  # only now, as it reads the environment
 
@@ -47,11 +50,9 @@ def _keep_scratch_memory() -> None:
     the next step would fault it in again. What is reserved here is address space: memory is taken only when used.
     """
     libc = ctypes.CDLL(None)
-    libc.malloc.restype, libc.malloc.argtypes, libc.free.argtypes = (
-        ctypes.c_void_p,
-        [ctypes.c_size_t],
-        [ctypes.c_void_p],
-    )
+    libc.malloc.restype = ctypes.c_void_p
+    libc.malloc.argtypes = [ctypes.c_size_t]
+    libc.free.argtypes = [ctypes.c_void_p]
     for option, value in _MALLOC_OPTIONS.items():
         libc.mallopt(option, value)
     # Small allocations fill these gaps first. One that landed above the block would strand it, and double the memory.
