@@ -17,7 +17,6 @@ def get_config() -> ConfigDict:
     config.model.head.width = 32
     config.model.head.dilations = (1, 2, 4)
     config.discriminator.backbone = "micro"
-    config.discriminator.upsampling = "nearest"
     config.discriminator.head.kind = "off"
     config.optimizer.name = "adam"
     config.optimizer.learning_rate = 6e-3

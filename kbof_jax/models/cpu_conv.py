@@ -1,17 +1,20 @@
 """Convolutions and their gradients as the matrix products that XLA runs fastest on a CPU.
 
-Three facts about XLA shape this file:
-- Its own kernel gradient is several times slower than a product, and far slower still inside a loop.
-- Only an untransposed product uses the bfloat16 instructions.
-- It widens bfloat16 to float32 to pad, slice or transpose it, so operands are *packed*: moved about as 16-bit integers.
+XLA's own convolution computes in float32, and its kernel gradient is far slower still inside a loop. Only an
+untransposed product uses the bfloat16 instructions.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
+
+from kbof_jax.models.packing import pack, unpack
+
+_LARGE_MAP = 700  # cells
 
 
 def supports(x: Array, kernel: Array, stride: int) -> bool:
@@ -23,19 +26,19 @@ def supports(x: Array, kernel: Array, stride: int) -> bool:
 def dense(
     x: Float[Array, "n h w i"], kernel: Float[Array, "k k i o"], stride: int, bfloat16: bool
 ) -> Float[Array, "n h_out w_out o"]:
-    if stride == 2:
+    if stride == 2:  # products would be a little faster, but these layers are many and would compile much longer
         return _native(x, kernel, stride=2, padding=(1, 1))
-    packed = _pack(x, bfloat16)
+    packed = pack(x, bfloat16)
     return _product(packed, kernel[0, 0]) if len(kernel) == 1 else _sum_rows(_side_by_side(packed), kernel)
 
 
 def _forward(x: Array, kernel: Array, stride: int, bfloat16: bool) -> tuple[Array, tuple[Array, Array]]:
-    return dense(x, kernel, stride, bfloat16), (_pack(x, bfloat16), kernel)
+    return dense(x, kernel, stride, bfloat16), (pack(x, bfloat16), kernel)
 
 
 def _backward(stride: int, bfloat16: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    g = _pack(gradient, bfloat16)
+    g = pack(gradient, bfloat16)
     turned = kernel[::-1, ::-1].swapaxes(2, 3)
     if len(kernel) == 1:
         return _product(g, turned[0, 0]), _sum_over_cells(x, g).reshape(kernel.shape)
@@ -69,18 +72,10 @@ def _native(x: Array, kernel: Array, stride: int, padding: tuple[int, int]) -> A
     return lax.conv_general_dilated(x, kernel, (stride,) * 2, [padding] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
-def _pack(x: Array, bfloat16: bool) -> Array:
-    return lax.bitcast_convert_type(x.astype(jnp.bfloat16), jnp.uint16) if bfloat16 else x
-
-
-def _unpack(x: Array) -> Array:
-    return lax.bitcast_convert_type(x, jnp.bfloat16) if x.dtype == jnp.uint16 else x
-
-
 def _product(packed: Array, matrix: Array) -> Array:
     """Multiply the last axis of a packed array by a matrix, summing in float32."""
-    rows = _unpack(packed).reshape(-1, packed.shape[-1])
-    product = jnp.dot(rows, _unpack(matrix).astype(rows.dtype), preferred_element_type=jnp.float32)
+    rows = unpack(packed).reshape(-1, packed.shape[-1])
+    product = jnp.dot(rows, unpack(matrix).astype(rows.dtype), preferred_element_type=jnp.float32)
     return product.reshape(*packed.shape[:-1], -1)
 
 
@@ -100,10 +95,26 @@ def _sum_rows(side_by_side: Array, kernel: Array) -> Array:
 def _kernel_gradient(x: Array, g: Array) -> Array:
     """All nine taps in one product: three vertical shifts of x against three horizontal shifts of g."""
     batch, height, width, inputs = x.shape
-    planes = jnp.pad(x.reshape(-1, inputs).T.reshape(inputs, batch, -1), ((0, 0), (0, 0), (2 * width, 2 * width)))
-    shifted = jnp.concatenate([planes[:, :, row * width : (row + height + 2) * width] for row in range(3)])
-    taps = _product(shifted.reshape(3 * inputs, -1), _side_by_side(g).reshape(-1, 3 * g.shape[-1]))
+
+    def shift(planes: Array) -> Array:
+        padded = jnp.pad(planes.reshape(inputs, batch, -1), ((0, 0), (0, 0), (2 * width, 2 * width)))
+        rows = [padded[:, :, row * width : (row + height + 2) * width] for row in range(3)]
+        return unpack(jnp.concatenate(rows).reshape(3 * inputs, -1))
+
+    planes = x.reshape(-1, inputs).T
+    shifted = _unfused(shift, planes) if height * width >= _LARGE_MAP else shift(planes)
+    taps = _product(shifted, _side_by_side(g).reshape(-1, 3 * g.shape[-1]))
     return taps.reshape(3, inputs, 3, -1)[:, :, ::-1].swapaxes(1, 2)
+
+
+def _unfused(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function(x)`, with x computed apart: a transpose is several times slower once XLA has fused it into its reader.
+
+    XLA drops `optimization_barrier` on a CPU, but fuses nothing into a conditional. Its other branch is taken only
+    for a NaN, which it passes on.
+    """
+    result = jax.eval_shape(function, x)
+    return lax.cond(jnp.isnan(unpack(x[0, 0])), lambda _: jnp.full_like(result, jnp.nan), function, x)
 
 
 def _sum_over_cells(x: Array, g: Array) -> Array:

@@ -27,8 +27,8 @@ class Mode:
 
 def normalise(module: nn.Module, x: Features, mode: Mode, relu: bool) -> Features:
     if mode.norm == "group":
-        return group_norm(module, x, relu)
-    return batch_norm(module, x, relu, mode.train, mode.axis_name)
+        return group_norm(module, x, relu, mode.arithmetic)
+    return batch_norm(module, x, relu, mode.arithmetic, mode.train, mode.axis_name)
 
 
 class ConvNorm(nn.Module):

@@ -13,7 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.initial import variable
+from kbof_jax.models.packing import pack, unpack
 
 _EPSILON = 1e-5
 _MOMENTUM = 0.9
@@ -21,23 +23,30 @@ _GROUPS = 2  # divides every width, and leaves several channels in a group on th
 
 
 def batch_norm(
-    module: nn.Module, x: Float[Array, "n h w c"], relu: bool, train: bool, axis_name: str | None
+    module: nn.Module,
+    x: Float[Array, "n h w c"],
+    relu: bool,
+    arithmetic: Arithmetic,
+    train: bool,
+    axis_name: str | None,
 ) -> Float[Array, "n h w c"]:
     """Normalise over the batch of every device on `axis_name`. The variables belong to `module`."""
     affine = variable(module, "params", "scale_and_bias", 2, x.shape[-1])
     running = variable(module, "batch_stats", "mean_and_variance", 2, x.shape[-1])
     if not train:
         return _apply(x, affine.value, _statistics(*running.value), relu)
-    y, statistics = _normalise(x, affine.value, relu, _Scope(per_example=False, axis_name=axis_name))
+    y, statistics = _normalise(x, affine.value, relu, arithmetic, _Scope(per_example=False, axis_name=axis_name))
     if not module.is_initializing():
         running.value = _MOMENTUM * running.value + (1 - _MOMENTUM) * lax.stop_gradient(statistics[:2])
     return y
 
 
-def group_norm(module: nn.Module, x: Float[Array, "n h w c"], relu: bool) -> Float[Array, "n h w c"]:
+def group_norm(
+    module: nn.Module, x: Float[Array, "n h w c"], relu: bool, arithmetic: Arithmetic
+) -> Float[Array, "n h w c"]:
     """Normalise each example over groups of channels. The variables belong to `module`."""
     affine = variable(module, "params", "scale_and_bias", 2, x.shape[-1])
-    return _normalise(x, affine.value, relu, _Scope(per_example=True))[0]
+    return _normalise(x, affine.value, relu, arithmetic, _Scope(per_example=True))[0]
 
 
 @dataclass(frozen=True)
@@ -71,24 +80,27 @@ def _apply(x: Array, affine: Array, statistics: Array, relu: bool) -> Array:
     return (jnp.maximum(y, 0) if relu else y).astype(x.dtype)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _normalise(x: Array, affine: Array, relu: bool, scope: _Scope) -> tuple[Array, Array]:
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
+def _normalise(x: Array, affine: Array, relu: bool, arithmetic: Arithmetic, scope: _Scope) -> tuple[Array, Array]:
     wide = x.astype(jnp.float32)
     mean, mean_square = scope.share(scope.channel_means(wide, wide * wide))
     statistics = _statistics(mean, jnp.maximum(mean_square - mean**2, 0))
     return _apply(x, affine, statistics, relu), statistics
 
 
-def _forward(x: Array, affine: Array, relu: bool, scope: _Scope) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
-    y, statistics = _normalise(x, affine, relu, scope)
-    return (y, statistics), (x, affine, statistics)
+def _forward(
+    x: Array, affine: Array, relu: bool, arithmetic: Arithmetic, scope: _Scope
+) -> tuple[tuple[Array, Array], tuple[Array, ...]]:
+    y, statistics = _normalise(x, affine, relu, arithmetic, scope)
+    return (y, statistics), (pack(x, arithmetic.bfloat16 and arithmetic.tuned_for_cpu), affine, statistics)
 
 
 def _backward(
-    relu: bool, scope: _Scope, saved: tuple[Array, ...], gradients: tuple[Array, Array]
+    relu: bool, arithmetic: Arithmetic, scope: _Scope, saved: tuple[Array, ...], gradients: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     """With z the normalised x and s the scale: dx = (s g - mean(s g) - z mean(s g z)) / deviation."""
-    x, affine, statistics = saved
+    packed, affine, statistics = saved
+    x = unpack(packed).astype(gradients[0].dtype)
     g = gradients[0].astype(jnp.float32)
     if relu:
         g = jnp.where(_apply(x, affine, statistics, relu=False) > 0, g, 0)

@@ -66,5 +66,5 @@ class GeneratorSpec:
 @dataclass(frozen=True)
 class DiscriminatorSpec:
     backbone: HRNetSpec
-    upsampling: Upsampling = "gaussian"
+    upsampling: Upsampling = "nearest"
     head: HeadSpec = HeadSpec()

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
 from kbof_jax.core.skeleton import COCO
 from kbof_jax.models.arithmetic import Arithmetic
@@ -79,22 +80,25 @@ def test_every_arithmetic_gives_the_same_maps_and_gradients():
     spec = GeneratorSpec(backbone, head=HeadSpec("off"), field_stages=1)
     variables = start(Generator(spec, COCO), IMAGES)
 
-    def run(arithmetic, gradient=True):
+    def run(arithmetic):
         def loss(params):
-            maps, _ = Generator(spec, COCO, arithmetic).apply(
-                variables | {"params": params}, IMAGES, True, mutable=True
-            )
+            generator = Generator(spec, COCO, arithmetic)
+            maps, _ = generator.apply(variables | {"params": params}, IMAGES, True, mutable=True)
             return ((maps.heatmaps[0] - 1) ** 2).sum(), maps.heatmaps[0]
 
-        return jax.jit(jax.grad(loss, has_aux=True) if gradient else loss)(variables["params"])
+        gradient, heatmaps = jax.jit(jax.grad(loss, has_aux=True))(variables["params"])
+        assert heatmaps.dtype == jnp.float32
+        return heatmaps, ravel_pytree(gradient["backbone"])[0]
 
-    (plain_gradient, plain), (tuned_gradient, tuned) = run(Arithmetic()), run(Arithmetic(tuned_for_cpu=True))
-    assert_trees_close(tuned, plain, 1e-4)
-    assert_trees_close(tuned_gradient["backbone"], plain_gradient["backbone"], 1e-3)
-    for arithmetic in (Arithmetic(bfloat16=True), Arithmetic(bfloat16=True, tuned_for_cpu=True)):
-        _, rounded = run(arithmetic, gradient=False)
-        assert rounded.dtype == jnp.float32
-        assert 0 < np.linalg.norm(rounded - plain) < 0.1 * np.linalg.norm(plain)
+    exact = run(Arithmetic())
+    # Rounding flips ReLUs, which moves a random network's gradient by about a third on either bfloat16 path.
+    for arithmetic, tolerances in (
+        (Arithmetic(tuned_for_cpu=True), (1e-4, 1e-3)),
+        (Arithmetic(bfloat16=True, tuned_for_cpu=True), (0.05, 0.5)),
+        (Arithmetic(bfloat16=True), (0.05, 0.5)),
+    ):
+        for result, truth, tolerance in zip(run(arithmetic), exact, tolerances, strict=True):
+            assert np.linalg.norm(result - truth) < tolerance * np.linalg.norm(truth)
 
 
 def test_the_discriminator_sees_the_image_and_no_other_example():

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.norm import batch_norm, group_norm
 from tests.helpers import assert_trees_close
 
@@ -20,8 +21,8 @@ class Ours(nn.Module):
     @nn.compact
     def __call__(self, x):
         if self.kind == "group":
-            return group_norm(self, x, self.relu)
-        return batch_norm(self, x, self.relu, self.kind == "training", None)
+            return group_norm(self, x, self.relu, Arithmetic())
+        return batch_norm(self, x, self.relu, Arithmetic(), self.kind == "training", None)
 
 
 @pytest.mark.parametrize("relu", [False, True])
