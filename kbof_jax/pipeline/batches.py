@@ -1,6 +1,7 @@
 """A plan, carried out by an input engine."""
 
-from collections.abc import Generator
+from collections import deque
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
@@ -9,8 +10,8 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from kbof_jax.core.errors import UserError
-from kbof_jax.media.crops import cut_crops
-from kbof_jax.pipeline.plan import Plan
+from kbof_jax.media.crops import CropRequest, cut_crops
+from kbof_jax.pipeline.plan import Plan, PlannedBatch
 
 Engine = Literal["tfdata", "opencv"]
 
@@ -38,14 +39,21 @@ def blank_batch(plan: Plan) -> Batch:
 
 def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch, None, None]:
     """The batches of these steps. Both engines give the same ones, within rounding."""
-    requests = (plan.batch(step).request for step in steps)
+    waiting: deque[PlannedBatch] = deque()
+
+    def requests() -> Iterator[CropRequest]:
+        for step in steps:
+            planned = plan.batch(step)
+            waiting.append(planned)
+            yield planned.request
+
     if engine == "tfdata":
         from kbof_jax.pipeline import tfdata
 
-        stream = tfdata.cut_crops(requests, plan.crop_size, plan.batch_size)
+        stream = tfdata.cut_crops(requests(), plan.crop_size, plan.batch_size)
     else:
-        stream = cut_crops(requests, plan.crop_size)
+        stream = cut_crops(requests(), plan.crop_size)
     with closing(stream):
-        for step, crops in zip(steps, stream, strict=True):
-            planned = plan.batch(step)
+        for crops in stream:
+            planned = waiting.popleft()
             yield Batch(crops, planned.keypoints, planned.labelled, planned.colour)
