@@ -119,3 +119,19 @@ def test_minutes_fix_the_steps_and_init_loads_the_model(figures, tmp_path):
         load_model(tmp_path).variables["params"], load_model(STORED / "run_v1").variables["params"], 1e-4
     )
     assert "already finished" in succeed(*words).stderr
+
+
+@pytest.mark.parametrize(
+    ("switches", "absent"),
+    [
+        ({"loss.adversarial_weight": 0, "model.fields": "off", "optimizer.name": "rmsprop"}, ("real", "field")),
+        ({"model.fields": "one_way", "model.heatmaps_first": "true", "augment.colour": 0.2}, ()),
+    ],
+)
+def test_ablations_train_and_resume(figures, tmp_path, switches, absent):
+    words = train_words(figures, tmp_path, **switches)
+    assert stop_after(words, tmp_path, 10, signal.SIGINT) == 128 + signal.SIGINT
+    assert "Resuming after step" in succeed(*words).stderr
+    first, last = log_of(tmp_path)[0], log_of(tmp_path)[-1]
+    assert last["step"] == STEPS and last["heatmap_loss"] < first["heatmap_loss"] / 2
+    assert tuple(name for name in ("real", "field") if last[f"{name}_loss"] == 0) == absent
