@@ -27,7 +27,8 @@ class TopDown:
 
     def __init__(self, model: Model, arithmetic: Arithmetic, flip_test: bool = False) -> None:
         self.info, self.arithmetic = model.info, arithmetic
-        self.flip_test = flip_test and model.info.skeleton.mirror_joints is not None
+        # A model that never saw a mirrored crop only spoils its heatmaps with those of one.
+        self.flip_test = flip_test and self.info.trained_on_mirrors and self.info.skeleton.mirror_joints is not None
         self.variables = jax.device_put(model.variables, jax.local_devices()[0])
         # One fixed size, so nothing compiles twice. On a CPU, small batches stay in the cache.
         height, width = self.info.input_size

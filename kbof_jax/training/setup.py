@@ -49,7 +49,10 @@ def open_data(data: Path, settings: Settings) -> tuple[Dataset, Dataset]:
 
 
 def describe_model(settings: Settings, skeleton: Skeleton, data_name: str) -> ModelInfo:
-    return ModelInfo(settings.model.spec(), skeleton, settings.model.input_size, settings.model.sigma, data_name)
+    mirrors = settings.augment.enabled and settings.augment.flip > 0 and skeleton.mirror_joints is not None
+    return ModelInfo(
+        settings.model.spec(), skeleton, settings.model.input_size, settings.model.sigma, data_name, mirrors
+    )
 
 
 def make_method(settings: Settings, skeleton: Skeleton, batch_size: int) -> Method:

@@ -34,6 +34,7 @@ class ModelInfo:
     input_size: tuple[Side, Side]  # height, width
     sigma: Sigma
     training_data: str
+    trained_on_mirrors: bool = True
     convention: Literal["centred"] = "centred"
     mode: Literal["top_down"] = "top_down"
 

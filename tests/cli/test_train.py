@@ -125,7 +125,7 @@ def test_minutes_fix_the_steps_and_init_loads_the_model(figures, tmp_path):
     ("switches", "absent"),
     [
         ({"loss.adversarial_weight": 0, "model.fields": "off", "optimizer.name": "rmsprop"}, ("real", "field")),
-        ({"model.fields": "one_way", "model.heatmaps_first": "true", "augment.colour": 0.2}, ()),
+        ({"model.fields": "one_way", "model.heatmaps_first": "true", "augment.colour": 0.2, "augment.flip": 0}, ()),
     ],
 )
 def test_ablations_train_and_resume(figures, tmp_path, switches, absent):
@@ -135,3 +135,6 @@ def test_ablations_train_and_resume(figures, tmp_path, switches, absent):
     first, last = log_of(tmp_path)[0], log_of(tmp_path)[-1]
     assert last["step"] == STEPS and last["heatmap_loss"] < first["heatmap_loss"] / 2
     assert tuple(name for name in ("real", "field") if last[f"{name}_loss"] == 0) == absent
+    assert json.loads((tmp_path / "metrics.json").read_text())["protocol"]["flip_test"] == (
+        "augment.flip" not in switches
+    )
