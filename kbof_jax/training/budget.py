@@ -10,6 +10,7 @@ import numpy as np
 
 from kbof_jax.pipeline.batches import batches
 from kbof_jax.training.method import TrainState
+from kbof_jax.training.previews import draw_previews
 from kbof_jax.training.run import Run
 from kbof_jax.training.steps import Phase
 from kbof_jax.weights.model_file import Model
@@ -51,7 +52,9 @@ def _time_step(run: Run, state: TrainState, seconds: float) -> float:
 
 
 def _time_validation(run: Run, state: TrainState) -> float:
-    predictor = run.predictor(Model(run.info, state.generator_variables))
+    model = Model(run.info, state.generator_variables)
+    draw_previews(run.method.generator, model, run.validation)  # compiles now, before the time left is counted
+    predictor = run.predictor(model)
     crops = np.zeros((predictor.batch_size, *run.info.input_size, 3), np.uint8)
     for _ in range(3):
         started = time.perf_counter()
