@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+SURE_JOINT = 0.2  # a joint above this score counts towards its pose's score, and is drawn
+
 
 @dataclass(frozen=True)
 class Poses:

@@ -12,14 +12,12 @@ from tqdm import tqdm
 
 from kbof_jax.codecs.heatmaps import decode_heatmaps, unflip_heatmaps
 from kbof_jax.core.crop import Boxes, box_windows, to_image
-from kbof_jax.core.poses import Poses
+from kbof_jax.core.poses import SURE_JOINT, Poses
 from kbof_jax.media.crops import CropRequest, cut_crops
 from kbof_jax.media.images import Picture
 from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.generator import Generator, normalise_pixels
 from kbof_jax.weights.model_file import Model, ModelInfo
-
-_SURE_JOINT = 0.2
 
 
 class TopDown:
@@ -50,7 +48,7 @@ class TopDown:
                 bar.update(len(crops))
         found = np.concatenate(results).astype(float)
         joint_scores = found[..., 2].clip(0, 1)
-        sure = joint_scores > _SURE_JOINT
+        sure = joint_scores > SURE_JOINT
         scores = box_scores * (joint_scores * sure).sum(axis=1) / np.maximum(sure.sum(axis=1), 1)
         return Poses(to_image(found[..., :2], windows, self.info.map_size), joint_scores, scores, boxes)
 

@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
+from kbof_jax.core.poses import SURE_JOINT
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.media.images import Pixels
 
 _SIDE_COLOURS = {"l": (255, 150, 30), "r": (40, 200, 255), "": (245, 245, 245)}
 _OUTLINE = (20, 20, 20)
-_SURE_JOINT = 0.2
 _SUBPIXEL_BITS = 4
 _GAP = 3
 
@@ -22,7 +22,7 @@ def draw_pose(
     """A copy with the skeleton on it: left in orange, right in blue, and unsure joints left out."""
     canvas, sides = pixels.copy(), skeleton.sides
     points = [tuple(point) for point in np.round(keypoints * 2**_SUBPIXEL_BITS).astype(int).tolist()]
-    sure = scores > _SURE_JOINT
+    sure = scores > SURE_JOINT
     limbs = [(a, b) for a, b in skeleton.limbs if sure[a] and sure[b]]
     dots = [(joint, joint) for joint in np.flatnonzero(sure)]
     for ends, width in ((limbs, 1), (dots, 4)):
