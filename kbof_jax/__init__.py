@@ -7,8 +7,11 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "Poses": "core.poses",
     "UserError": "core.errors",
     "default_config": "training.recipes",
+    "list_photos": "media.photos",
+    "load": "inference.pose_model",
     "load_recipe": "training.recipes",
     "train": "training.loop",
     "tune_process": "core.process",

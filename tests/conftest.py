@@ -36,3 +36,29 @@ def figures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("figures")
     write_figures(folder, training=12, validation=6, seed=5)
     return folder
+
+
+@pytest.fixture(scope="session")
+def hrnet_reference():
+    if not (SHARED_DATA / "reference" / "hrnet").is_dir():
+        pytest.skip("needs ../shared/data/reference/hrnet")
+    return SHARED_DATA / "reference" / "hrnet"
+
+
+def _on_the_hub(repository):
+    from kbof_jax.weights import hub
+
+    try:
+        return hub.identify(repository)
+    except kbof_jax.UserError:
+        pytest.skip(f"needs {repository} from the Hugging Face hub")
+
+
+@pytest.fixture(scope="session")
+def dinov2_weights():
+    return _on_the_hub("facebook/dinov2-small")
+
+
+@pytest.fixture(scope="session")
+def detr_weights():
+    return _on_the_hub("facebook/detr-resnet-50")

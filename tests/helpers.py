@@ -5,9 +5,13 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from PIL import Image
+
+from tests.seeded_weights import seeded_weights
 
 KBOF = str(Path(sys.executable).with_name("kbof"))
 STORED = Path(__file__).parent / "stored"
+ASTRONAUT = STORED / "reference" / "astronaut.jpg"
 # The smallest network that still has every part of the method but the heads.
 SMALL = {
     "model.backbone": "micro",
@@ -66,3 +70,26 @@ def assert_pure(function, make_arguments, formula, tolerance=1e-5):
     stacked, all_expected = (jax.tree.map(lambda *leaves: np.stack(leaves), *trees) for trees in (cases, expected))
     for transform in (jax.vmap, jax.pmap):
         assert_trees_close(transform(function)(*stacked), all_expected, tolerance)
+
+
+def astronaut():
+    return np.array(Image.open(ASTRONAUT))
+
+
+def reference(name):
+    """What `scripts/reference_outputs.py` had PyTorch's libraries compute."""
+    return np.load(STORED / "reference" / "outputs.npz")[name]
+
+
+def timm_checkpoint():
+    """Seeded tensors with all the names and shapes of timm's `hrnet_w18_small_v2`."""
+    return seeded_weights(json.loads((STORED / "reference" / "timm_hrnet_w18_small_v2.json").read_text()))
+
+
+def pose_checkpoint(joints):
+    """That backbone with a heatmap layer, under the names of HRNet's authors."""
+    shapes = json.loads((STORED / "reference" / "timm_hrnet_w18_small_v2.json").read_text())
+    backbone = {
+        name: shape for name, shape in shapes.items() if name.startswith(("conv", "bn", "layer", "tran", "stage"))
+    }
+    return seeded_weights(backbone | {"final_layer.weight": (joints, 18, 1, 1), "final_layer.bias": (joints,)})

@@ -1,15 +1,17 @@
 """The flags of every command. Nothing heavy is imported here, so `--help` answers at once."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
 from kbof_jax.core.errors import UserError
 
 _OVERRIDE = "--config."
+_MODEL = "'starter', a .safetensors file, or a run's folder"
 
 _TRAIN_EXAMPLES = """\
-recipes: demo (the default), coco_w18, coco_w32, coco_w48_384, hrnet_w32_baseline
+recipes: demo (the default), starter, coco_w18, coco_w32, coco_w48_384, hrnet_w32_baseline
 
 Any setting can be overridden with --config.KEY=VALUE; docs/training.md lists them.
 Run the same command again to resume.
@@ -19,12 +21,55 @@ examples:
   kbof train --config coco_w18 --init none --data coco --minutes 30
   kbof train --config.batch_size=32 --config.model.fields=off --workdir runs/no-fields
 """
+_PREDICT_EXAMPLES = """\
+It writes poses.json, poses.csv and a drawing of each photo.
+
+examples:
+  kbof predict photo.jpg
+  kbof predict holiday/ --out holiday-poses
+  kbof predict crops/ --model runs/fish --boxes whole
+"""
+_IMPORT_EXAMPLES = """\
+It needs no PyTorch, and runs no code from the file.
+
+examples:
+  kbof import pose_hrnet_w32_256x192.pth --out hrnet_w32.safetensors
+  kbof import epoch_210.pth --out mine.safetensors --convention udp --input-size 384x288
+"""
 _EVAL_EXAMPLES = """\
 examples:
   kbof eval --model runs/coco_w18 --data coco --out runs/coco_w18/eval
+  kbof eval --model starter --data coco --boxes detect
   kbof eval --model runs/coco_w18 --data coco --boxes detections.json
   kbof eval --predictions results.json --data coco
 """
+
+
+def add_predict(commands: Any) -> None:
+    parser = _add_command(commands, "predict", "Find the poses in photos.", _PREDICT_EXAMPLES)
+    parser.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="a photo, or a folder of them")
+    parser.add_argument("--model", default="starter", help=f"{_MODEL} (default: starter)")
+    parser.add_argument(
+        "--boxes",
+        metavar="detect|whole|FILE",
+        help="detect people (the default for a model of people), take each photo as one subject (the default for "
+        "others), or read a COCO detection results file",
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: a new runs/predict folder)")
+    parser.add_argument("--flip-test", action="store_true", help="average with the mirrored crop: slower, a bit better")
+    parser.add_argument("--no-drawings", action="store_true", help="write only poses.json and poses.csv")
+    _add_detector(parser)
+    _add_precision(parser, default="auto")
+
+
+def add_import(commands: Any) -> None:
+    summary = "Convert an HRNet pose checkpoint from its authors or from MMPose."
+    parser = _add_command(commands, "import", summary, _IMPORT_EXAMPLES)
+    parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="a .pth file")
+    parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="the .safetensors file to write")
+    told = "(default: what the file or its name says)"
+    parser.add_argument("--convention", choices=("udp", "classic"), help=f"how its crops are laid out {told}")
+    parser.add_argument("--input-size", type=_size, metavar="HEIGHTxWIDTH", help=f"of its crops {told}")
 
 
 def add_train(commands: Any) -> None:
@@ -32,7 +77,9 @@ def add_train(commands: Any) -> None:
     parser.add_argument("--config", metavar="NAME|FILE", help="a recipe's name, or a Python file with get_config()")
     _add_data(parser, required=False)
     parser.add_argument("--workdir", type=Path, metavar="DIR", help="the run's folder (default: runs/RECIPE)")
-    parser.add_argument("--init", metavar="MODEL", help="a model to start from, or 'none' for random weights")
+    parser.add_argument(
+        "--init", metavar="MODEL", help="a model or hub weights to start from, or 'none' for random weights"
+    )
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--steps", type=int, metavar="N", help="fit the whole schedule into N steps")
     length.add_argument("--minutes", type=float, metavar="N", help="fit the whole run into about N minutes")
@@ -42,14 +89,18 @@ def add_train(commands: Any) -> None:
 def add_eval(commands: Any) -> None:
     parser = _add_command(commands, "eval", "Score a model or a predictions file by COCO's protocol.", _EVAL_EXAMPLES)
     subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("--model", type=Path, help="a .safetensors file, or a run's folder")
+    subject.add_argument("--model", help=_MODEL)
     subject.add_argument("--predictions", type=Path, metavar="FILE", help="COCO keypoint results, scored as they stand")
     _add_data(parser, required=True)
     parser.add_argument(
-        "--boxes", metavar="labels|FILE", help="the labels' own boxes (the default), or a COCO detection results file"
+        "--boxes",
+        metavar="labels|detect|FILE",
+        help="the labels' own boxes (the default), the person detector's, or a COCO detection results file",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write metrics.json and predictions.json")
     parser.add_argument("--no-flip-test", action="store_true", help="do not average with the mirrored crop")
+    parser.add_argument("--keep-trained-on", action="store_true", help="also score pictures that the model has learned")
+    _add_detector(parser)
     _add_precision(parser, default="auto")
 
 
@@ -79,6 +130,19 @@ def _add_command(commands: Any, name: str, summary: str, examples: str) -> argpa
 def _add_data(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("--data", type=Path, required=required, help="a COCO data set's folder, or one annotation file")
     parser.add_argument("--images", type=Path, metavar="DIR", help="the pictures' folder, if not beside the labels")
+
+
+def _add_detector(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--detector-size", type=int, metavar="PIXELS", help="raise it to find smaller people")
+    parser.add_argument(
+        "--detector-threshold", type=float, metavar="SCORE", help="the least score of a person, in 0..1"
+    )
+
+
+def _size(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(\d+)\s*[xX,]\s*(\d+)", text.strip())):
+        raise argparse.ArgumentTypeError(f"'{text}' is no height and width, as 256x192 is")
+    return int(found[1]), int(found[2])
 
 
 def _add_precision(parser: argparse.ArgumentParser, default: str | None) -> None:

@@ -2,8 +2,12 @@
 
 import logging
 from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
+
+from kbof_jax.cli.loading import load_pose_model
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import make_folder, write_json
 from kbof_jax.datasets.checks import check_pictures, check_subjects
@@ -55,21 +59,35 @@ def _of_predictions(options: Namespace, dataset: Dataset) -> Evaluation:
 
 def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
     # Imported here, as scoring a file needs no Flax.
-    from kbof_jax.evaluation.evaluate import evaluate_model, label_boxes
-    from kbof_jax.inference.top_down import TopDown
-    from kbof_jax.models.arithmetic import choose_arithmetic
-    from kbof_jax.weights.model_file import load_model
+    from kbof_jax.evaluation.evaluate import detected_boxes, evaluate_model, joint_order, label_boxes
+    from kbof_jax.evaluation.unseen import is_all_seen, leave_out, trained_on
+    from kbof_jax.weights.model_file import BUILT_IN
 
-    if options.boxes == "detect":
-        raise UserError("This version has no person detector. Give --boxes a COCO detection results file.")
     if not dataset.labels.scored.any() and not options.out:
         raise UserError(f"{dataset.name} has no labelled keypoints. To get results without a score, pass --out.")
-    model = load_model(options.model)
-    if options.boxes in (None, "labels"):
+    source = options.boxes or "labels"
+    given = None if source in ("labels", "detect") else read_detections(Path(source), dataset)
+    model = load_pose_model(options)
+    joint_order(model.skeleton, dataset)
+    if source == "labels":
         dataset = check_subjects(dataset)
-        detections, source = label_boxes(dataset), "labels"
     else:
-        detections, source = read_detections(Path(options.boxes), dataset), Path(options.boxes).name
-        dataset = check_pictures(dataset, detections.pictures)
-    predictor = TopDown(model, choose_arithmetic(options.precision), flip_test=not options.no_flip_test)
-    return evaluate_model(predictor, dataset, detections, source)
+        with_boxes = np.arange(len(dataset.pictures)) if given is None else given.pictures
+        dataset = check_pictures(dataset, np.concatenate([with_boxes, dataset.subjects.pictures]))
+
+    seen = trained_on(model.info, dataset) & (not options.keep_trained_on)
+    if seen.all() if not dataset.labels.scored.any() else is_all_seen(dataset, seen) and options.model in BUILT_IN:
+        raise UserError(
+            f"{options.model} was trained on all {seen.sum()} pictures of {dataset.name}, so leaving them out leaves "
+            "nothing to score. Give other --data, or pass --keep-trained-on."
+        )
+    dataset, kept = leave_out(dataset, seen)
+    if given is not None:
+        detections = given.select_pictures(kept)
+    else:
+        detections = detected_boxes(model.detector, dataset) if source == "detect" else label_boxes(dataset)
+    evaluation = evaluate_model(model.top_down, dataset, detections, Path(source).name, not options.no_flip_test)
+    evaluation.metrics["protocol"]["left_out_as_trained_on"] = None if options.keep_trained_on else int((~kept).sum())
+    if source == "detect":
+        evaluation.metrics["protocol"]["detector"] = asdict(model.detector.settings)
+    return evaluation

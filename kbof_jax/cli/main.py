@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import keyword
 import logging
 import signal
 import sys
@@ -32,8 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     parser = _Parser(prog="kbof", description="2D pose estimation in JAX.", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    arguments.add_train(commands)
-    arguments.add_eval(commands)
+    for add in (arguments.add_predict, arguments.add_train, arguments.add_eval, arguments.add_import):
+        add(commands)
 
     logger = logging.getLogger("kbof_jax")
     logger.handlers, logger.propagate = [_AboveProgressBars()], False
@@ -43,7 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         overrides, words = arguments.take_overrides(words) if words[:1] == ["train"] else ([], words)
         options = parser.parse_args(words, argparse.Namespace(overrides=overrides, started=started))
         tune_process()
-        importlib.import_module(f"kbof_jax.cli.{options.command}").run(options)
+        module = f"{options.command}_" if keyword.iskeyword(options.command) else options.command
+        importlib.import_module(f"kbof_jax.cli.{module}").run(options)
     except UserError as error:
         print(f"kbof: error: {error}", file=sys.stderr)
         return 2

@@ -67,8 +67,14 @@ def line_integral(
 def limb_scores(fields: Float[Array, "h w k"], keypoints: Float[Array, "j 2"], limbs: Limbs) -> Float[Array, " c"]:
     """The line integral of each limb of one pose."""
     first, second = np.array(limbs).T
-    per_limb = jax.vmap(line_integral, in_axes=(2, 0, 0))
-    return per_limb(_per_limb(fields, len(limbs)), keypoints[first], keypoints[second])
+    return link_scores(fields, keypoints[first], keypoints[second])
+
+
+def link_scores(
+    fields: Float[Array, "h w k"], starts: Float[Array, "c 2"], ends: Float[Array, "c 2"]
+) -> Float[Array, " c"]:
+    """The line integral of each limb's field between a start and an end of its own."""
+    return jax.vmap(line_integral, in_axes=(2, 0, 0))(_per_limb(fields, len(starts)), starts, ends)
 
 
 def _per_limb(fields: Array, limb_count: int) -> Float[Array, "*cells c directions 2"]:

@@ -34,21 +34,29 @@ def unflip_heatmaps(heatmaps: Float[Array, "*n h w j"], mirror_joints: tuple[int
 
 
 def decode_heatmaps(
-    heatmaps: Float[Array, "*n h w j"], sigma: float
+    heatmaps: Float[Array, "*n h w j"], sigma: float, peaks: tuple[Array, Array] | None = None
 ) -> tuple[Float[Array, "*n j 2"], Float[Array, "*n j"]]:
-    """Each joint's position, by Newton steps from the highest cell on the log of the blurred map, and its score."""
+    """Each joint's position, by Newton steps on the log of the blurred map, and its score.
+
+    The steps start from `peaks`, which are cells and their heights, or else from the highest cells.
+    """
     height, width = heatmaps.shape[-3:-1]
     maps = jnp.moveaxis(heatmaps.astype(jnp.float32), -1, -3)
-    cells = maps.reshape(*maps.shape[:-2], height * width)
-    highest = jnp.stack(jnp.divmod(cells.argmax(axis=-1), width)[::-1], axis=-1).astype(jnp.float32)
+    highest, scores = peaks or highest_cells(heatmaps)
     position = highest
     for spacing in (1.0, 0.25):  # the first step is exact except near the border, where the log is no parabola
         samples = position[..., None] + spacing * jnp.arange(-1, 2)
         across, down = _blur_taps(samples[..., 0, :], width, sigma), _blur_taps(samples[..., 1, :], height, sigma)
         around = jnp.einsum("...ah,...hw,...bw->...ab", down, maps, across, precision="highest")
-        moved = position + spacing * _newton_step(jnp.log(jnp.maximum(around, 1e-10)))
+        moved = position + spacing * newton_step(jnp.log(jnp.maximum(around, 1e-10)))
         position = jnp.where(jnp.abs(moved - highest).max(axis=-1, keepdims=True) <= 1, moved, position)
-    return position, cells.max(axis=-1)
+    return position, scores
+
+
+def highest_cells(heatmaps: Float[Array, "*n h w j"]) -> tuple[Float[Array, "*n j 2"], Float[Array, "*n j"]]:
+    *batch, _, width, joints = heatmaps.shape
+    cells = heatmaps.astype(jnp.float32).reshape(*batch, -1, joints).mT
+    return jnp.stack(jnp.divmod(cells.argmax(axis=-1), width)[::-1], axis=-1).astype(jnp.float32), cells.max(axis=-1)
 
 
 def _blur_taps(centres: Float[Array, "*n 3"], cells: int, sigma: float) -> Float[Array, "*n 3 cells"]:
@@ -61,7 +69,7 @@ def _blur_taps(centres: Float[Array, "*n 3"], cells: int, sigma: float) -> Float
     return taps / jnp.linalg.norm(taps, axis=-1, keepdims=True)
 
 
-def _newton_step(g: Float[Array, "*n 3 3"]) -> Float[Array, "*n 2"]:
+def newton_step(g: Float[Array, "*n 3 3"]) -> Float[Array, "*n 2"]:
     """From the middle of 3x3 values to their summit, or nowhere if they have none."""
     middle = g[..., 1, 1]
     dx, dy = (g[..., 1, 2] - g[..., 1, 0]) / 2, (g[..., 2, 1] - g[..., 0, 1]) / 2

@@ -6,6 +6,8 @@ centred on the origin to image pixels. The crop and the maps are grids laid over
 (x, y); grid sizes are (height, width).
 """
 
+from typing import Literal
+
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -13,7 +15,8 @@ Size = tuple[int, int]
 Affine = Float[np.ndarray, "n 2 3"]
 Boxes = Float[np.ndarray, "n 4"]  # x, y, width, height
 
-CONVENTION = "centred"
+Convention = Literal["centred", "udp", "classic"]
+
 BOX_PADDING = 1.25
 
 
@@ -43,6 +46,19 @@ def vary_windows(
     varied[:, :, :2] = np.stack([cos, -sin, sin, cos], axis=1).reshape(-1, 2, 2) @ windows[:, :, :2]
     varied[mirror, :, 0] *= -1
     return varied
+
+
+def align_windows(windows: Affine, size: Size, convention: Convention) -> Affine:
+    """Windows over which our grid lies as the convention's grid does over the given ones.
+
+    Imported models put cell u of n at u/(n - 1) - 1/2 ("udp"), or at u/n - 1/2 ("classic").
+    """
+    cells, change = np.array(size[::-1], float), np.eye(3)
+    if convention == "udp":
+        change[[0, 1], [0, 1]] = cells / (cells - 1)
+    elif convention == "classic":
+        change[:2, 2] = -0.5 / cells
+    return windows @ change
 
 
 def window_areas(windows: Affine) -> Float[np.ndarray, " n"]:

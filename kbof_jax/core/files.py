@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from kbof_jax.core.errors import UserError
 
@@ -22,13 +24,24 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not JSON text ({error}). Save it as UTF-8 JSON.") from error
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextmanager
+def replacing(path: Path, mode: str, durable: bool = True, **options: Any) -> Iterator[IO[Any]]:
+    """An open file that takes the path's place once the block has ended. A `durable` one survives a power cut."""
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
+    try:
+        with partial.open(mode, **options) as file:
+            yield file
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
+    with replacing(path, "wb", durable) as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:

@@ -1,6 +1,6 @@
 """Predicted poses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
@@ -10,15 +10,17 @@ SURE_JOINT = 0.2  # a joint above this score counts towards its pose's score, an
 
 @dataclass(frozen=True)
 class Poses:
-    """Any number of poses, none included, in image pixels. Indexing with a slice, mask or list gives `Poses`."""
+    """Any number of poses, none included, in image pixels. Indexing, by a number too, gives `Poses`."""
 
     keypoints: Float[np.ndarray, "n j 2"]
     keypoint_scores: Float[np.ndarray, "n j"]
     scores: Float[np.ndarray, " n"]
     boxes: Float[np.ndarray, "n 4"]
+    limb_scores: Float[np.ndarray, "n c"] | None = None  # line integrals, where the model has fields
 
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, chosen: slice | list[int] | np.ndarray) -> "Poses":
-        return Poses(self.keypoints[chosen], self.keypoint_scores[chosen], self.scores[chosen], self.boxes[chosen])
+    def __getitem__(self, chosen: int | slice | list[int] | np.ndarray) -> "Poses":
+        rows = np.atleast_1d(np.arange(len(self))[chosen])
+        return replace(self, **{name: array[rows] for name, array in vars(self).items() if array is not None})

@@ -20,14 +20,17 @@ _MALLOC_OPTIONS = {-1: -1, -2: 64 * 2**20, -4: 0}
 _GAPS, _GAP_BYTES = 48, 32 * 2**20
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kbof"
+
+
 @cache
 def tune_process() -> None:
     """Set XLA's CPU flags, its compilation cache and the allocator. Call it before importing JAX.
 
     Anything that the environment already sets wins.
     """
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(caches / "kbof" / "xla"))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "xla"))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused by the input, and announced with a banner
     gc.set_threshold(100_000)  # importing and tracing make millions of objects, and little garbage

@@ -3,6 +3,11 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+
+from kbof_jax.core.errors import UserError
+
+DEFAULT_SIGMA = 0.05
 
 _SIDE = re.compile(r"(?!^.$)(?<![a-z])(left|right|l|r)(?![a-z])")  # a lone letter is a name, not a side
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
@@ -19,11 +24,22 @@ class Skeleton:
     limbs: tuple[tuple[int, int], ...]
     sigmas: tuple[float, ...]  # each joint's tolerance in OKS
 
+    def __post_init__(self) -> None:
+        count = len(self.joints)
+        if not count or len(self.sigmas) != count or any(not 0 <= end < count for limb in self.limbs for end in limb):
+            raise UserError(f"A skeleton of {count} joints has limbs or sigmas for other joints. Check its file.")
+
     @cached_property
     def sides(self) -> tuple[str, ...]:
         """For each joint "l", "r", or "" where its name has no side."""
         found = (_SIDE.search(canonical_name(name)) for name in self.joints)
         return tuple(match[0][0] if match else "" for match in found)
+
+    @property
+    def is_human(self) -> bool:
+        """Whether it has a person's arms. Other animals' skeletons name paws and hooves."""
+        words = {word for name in self.joints for word in canonical_name(name).split("_")}
+        return {"shoulder", "elbow", "wrist"} <= words
 
     @cached_property
     def mirror_joints(self) -> tuple[int, ...] | None:
@@ -73,4 +89,16 @@ COCO = Skeleton(
         (_COCO_JOINTS.index(a), _COCO_JOINTS.index(b)) for a, b in (limb.split("-") for limb in _COCO_LIMBS.split())
     ),
     sigmas=tuple(_COCO_SIGMAS.values()),
+)
+
+_MPII_JOINTS = """
+    right_ankle right_knee right_hip left_hip left_knee left_ankle pelvis thorax upper_neck head_top
+    right_wrist right_elbow right_shoulder left_shoulder left_elbow left_wrist
+"""
+_MPII_CHAINS = ((0, 1, 2, 6, 3, 4, 5), (6, 7, 8, 9), (8, 12, 11, 10), (8, 13, 14, 15))
+
+MPII = Skeleton(
+    joints=tuple(_MPII_JOINTS.split()),
+    limbs=tuple(limb for chain in _MPII_CHAINS for limb in pairwise(chain)),
+    sigmas=(DEFAULT_SIGMA,) * 16,
 )

@@ -30,8 +30,8 @@ def from_plain(kind: type[T], value: object, name: str) -> T:
 
 def _convert(kind: Any, value: Any, name: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (Union, types.UnionType):  # only `X | None` is supported
-        return None if value is None else _convert(arguments[0], value, name)
+    if origin in (Union, types.UnionType):
+        return None if value is None and type(None) in arguments else _convert(_member(arguments, value), value, name)
     if origin is Annotated:
         number, limits = _convert(arguments[0], value, name), arguments[1]
         if not limits.low <= number <= limits.high:
@@ -51,6 +51,14 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
     if kind is float and not math.isfinite(value):
         raise UserError(f"{name} must be a finite number, not {value}.")
     return kind(value)
+
+
+def _member(kinds: tuple[Any, ...], value: Any) -> Any:
+    """Of a union's dataclasses, the one that has the value's keys. Otherwise its first member."""
+    for kind in filter(dataclasses.is_dataclass, kinds):
+        if isinstance(value, dict) and value.keys() <= {field.name for field in dataclasses.fields(kind)}:
+            return kind
+    return kinds[0]
 
 
 def _convert_tuple(kinds: tuple[Any, ...], value: Any, name: str) -> tuple[Any, ...]:

@@ -43,7 +43,7 @@ def check_subjects(dataset: Dataset) -> Dataset:
 def _match_size(picture: Picture, header: Header) -> Picture | str:
     labelled, stored = (picture.width, picture.height), (header.width, header.height)
     if labelled == stored or 0 in labelled:
-        return replace(picture, width=header.width, height=header.height, is_jpeg=header.is_jpeg)
+        return replace(picture, width=header.width, height=header.height, is_jpeg=header.is_jpeg, mark=header.mark)
     if labelled == stored[::-1] and header.exif_turns_it_sideways:  # the labelling tool showed it upright
-        return replace(picture, apply_exif=True)
+        return replace(picture, apply_exif=True, mark=header.mark)
     return "of another size than the labels say"

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from kbof_jax.core.crop import Boxes
 from kbof_jax.core.errors import UserError
@@ -19,6 +19,11 @@ class Detections(NamedTuple):
     pictures: Int[np.ndarray, " n"]
     boxes: Boxes
     scores: Float[np.ndarray, " n"]
+
+    def select_pictures(self, chosen: Bool[np.ndarray, " p"]) -> "Detections":
+        """Those that go with `Dataset.select_pictures`."""
+        rows = chosen[self.pictures]
+        return Detections((chosen.cumsum() - 1)[self.pictures[rows]], self.boxes[rows], self.scores[rows])
 
 
 class Predictions(NamedTuple):
@@ -93,7 +98,7 @@ def _entries(path: Path, dataset: Dataset) -> Iterator[tuple[int, float, dict[st
             found = [by_id[image]] if image in by_id else []
         else:
             image = str(entry["file_name"]).replace("\\", "/")
-            found = [i for i in by_name.get(Path(image).name, []) if _ends_alike(dataset.pictures[i].path, Path(image))]
+            found = [i for i in by_name.get(Path(image).name, []) if ends_alike(dataset.pictures[i].path, Path(image))]
         if len(found) != 1:
             raise UserError(
                 f"{where} is for the image {image}, which {dataset.name} lists {len(found)} times. "
@@ -102,5 +107,5 @@ def _entries(path: Path, dataset: Dataset) -> Iterator[tuple[int, float, dict[st
         yield found[0], float(numbers(entry.get("score"), (), f"{where}: 'score'")), entry, where
 
 
-def _ends_alike(a: Path, b: Path) -> bool:
+def ends_alike(a: Path, b: Path) -> bool:
     return all(x == y for x, y in zip(reversed(a.parts), reversed(b.parts), strict=False))

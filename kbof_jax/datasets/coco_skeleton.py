@@ -4,10 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.skeleton import COCO, Skeleton, canonical_name
+from kbof_jax.core.skeleton import COCO, DEFAULT_SIGMA, Skeleton, canonical_name
 from kbof_jax.datasets.json_records import numbers
-
-_DEFAULT_SIGMA = 0.05
 
 
 def read_skeleton(category: dict[str, Any], path: Path) -> tuple[Skeleton, list[str]]:
@@ -24,9 +22,9 @@ def read_skeleton(category: dict[str, Any], path: Path) -> tuple[Skeleton, list[
         return Skeleton(joints, limbs, tuple(COCO.sigmas[COCO.joints.index(name)] for name in names)), []
 
     skeleton = Skeleton(
-        joints, _read_limbs(category.get("skeleton") or [], len(joints), path), (_DEFAULT_SIGMA,) * len(joints)
+        joints, _read_limbs(category.get("skeleton") or [], len(joints), path), (DEFAULT_SIGMA,) * len(joints)
     )
-    notes = [f"These are not COCO's joints, so OKS uses a sigma of {_DEFAULT_SIGMA} for each."]
+    notes = [f"These are not COCO's joints, so OKS uses a sigma of {DEFAULT_SIGMA} for each."]
     if skeleton.mirror_joints is None:
         notes.append("The joints' names give no clear left and right pairs, so nothing is flipped.")
     dropped = len(category.get("skeleton") or []) - len(skeleton.limbs)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from kbof_jax.core.crop import box_windows, window_areas
 from kbof_jax.core.errors import UserError, first_few
@@ -12,7 +13,9 @@ from kbof_jax.core.skeleton import Skeleton, canonical_name
 from kbof_jax.datasets.coco_results import Detections, Predictions, joint_boxes
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.report import Evaluation, score_predictions
+from kbof_jax.inference.detector import Detector
 from kbof_jax.inference.top_down import TopDown
+from kbof_jax.media.images import read_picture
 from kbof_jax.metrics.suppression import suppress_duplicates
 
 
@@ -20,13 +23,20 @@ def label_boxes(dataset: Dataset) -> Detections:
     return Detections(dataset.subjects.pictures, dataset.subjects.boxes, np.ones(len(dataset.subjects)))
 
 
-def evaluate_model(predictor: TopDown, dataset: Dataset, detections: Detections, box_source: str) -> Evaluation:
+def detected_boxes(detector: Detector, dataset: Dataset) -> Detections:
+    pictures = tqdm(dataset.pictures, desc="Detecting", unit="picture", leave=False, disable=None)
+    boxes, scores = zip(*(detector.find_people(read_picture(picture)) for picture in pictures), strict=True)
+    indices = np.repeat(np.arange(len(scores)), [len(own) for own in scores])
+    return Detections(indices, np.concatenate(boxes), np.concatenate(scores))
+
+
+def evaluate_model(
+    predictor: TopDown, dataset: Dataset, detections: Detections, box_source: str, flip_test: bool = True
+) -> Evaluation:
     """Predict a pose in every box, drop the duplicates in each picture, and score the rest."""
-    order = _joint_order(predictor.info.skeleton, dataset)
+    order = joint_order(predictor.info.skeleton, dataset)
     pictures = [dataset.pictures[index] for index in detections.pictures]
-    found = predictor.predict(pictures, detections.boxes, detections.scores)
-    if not np.isfinite(found.keypoints).all() or not np.isfinite(found.keypoint_scores).all():
-        raise UserError("The model predicts values that are not finite. Train it again with a lower learning rate.")
+    found = predictor.predict_files(pictures, detections.boxes, detections.scores, flip_test)
     # Rounded as the results file is, so that scoring that file gives the same figures.
     keypoints = found.keypoints[:, order].round(3)
     poses = Poses(keypoints, found.keypoint_scores[:, order].round(4), found.scores.round(6), found.boxes)
@@ -38,13 +48,13 @@ def evaluate_model(predictor: TopDown, dataset: Dataset, detections: Detections,
     predictions = Predictions(detections.pictures[kept], replace(poses, boxes=joint_boxes(keypoints))[kept])
     protocol: dict[str, Any] = {
         "boxes": box_source,
-        "flip_test": predictor.flip_test,
+        "flip_test": flip_test and predictor.can_flip,
         "precision": predictor.arithmetic.operands,
     }
     return score_predictions(predictions, dataset, protocol)
 
 
-def _joint_order(skeleton: Skeleton, dataset: Dataset) -> list[int]:
+def joint_order(skeleton: Skeleton, dataset: Dataset) -> list[int]:
     """For each joint of the labels, the model's joint of that name."""
     known = {canonical_name(name): index for index, name in enumerate(skeleton.joints)}
     missing = [name for name in dataset.skeleton.joints if canonical_name(name) not in known]

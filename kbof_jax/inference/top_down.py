@@ -1,73 +1,101 @@
 """Top-down prediction: one crop for each box."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float
 from tqdm import tqdm
 
-from kbof_jax.codecs.heatmaps import decode_heatmaps, unflip_heatmaps
-from kbof_jax.core.crop import Boxes, box_windows, to_image
+from kbof_jax.core.crop import Affine, Boxes, align_windows, box_windows, grid_to_image, to_image, window_areas
+from kbof_jax.core.errors import UserError
 from kbof_jax.core.poses import SURE_JOINT, Poses
-from kbof_jax.media.crops import CropRequest, cut_crops
-from kbof_jax.media.images import Picture
+from kbof_jax.inference.decoding import Joints, decode_maps
+from kbof_jax.media.crops import CropRequest, Crops, cut_crops, warp_smoothly
+from kbof_jax.media.images import Picture, Pixels
+from kbof_jax.metrics.suppression import suppress_duplicates
 from kbof_jax.models.arithmetic import Arithmetic
+from kbof_jax.models.fixed_weights import as_variables, fix_weights, without_adapters
 from kbof_jax.models.generator import Generator, normalise_pixels
 from kbof_jax.weights.model_file import Model, ModelInfo
+
+Scores = Float[np.ndarray, " n"]
+
+_CPU_BATCH_PIXELS = 50_000
 
 
 class TopDown:
     """A model, ready to predict."""
 
-    def __init__(self, model: Model, arithmetic: Arithmetic, flip_test: bool = False) -> None:
-        self.info, self.arithmetic = model.info, arithmetic
-        # A model that never saw a mirrored crop only spoils its heatmaps with those of one.
-        self.flip_test = flip_test and self.info.trained_on_mirrors and self.info.skeleton.mirror_joints is not None
-        self.variables = jax.device_put(model.variables, jax.local_devices()[0])
-        # One fixed size, so nothing compiles twice. On a CPU, small batches stay in the cache.
+    def __init__(self, model: Model, arithmetic: Arithmetic, use_fields: bool = False) -> None:
+        self.info, self.arithmetic, self.use_fields = model.info, arithmetic, use_fields
+        self._weights = fix_weights(model.variables, arithmetic)
+        # One fixed size, so nothing compiles twice. A CPU gains little from more than one full-size crop.
         height, width = self.info.input_size
-        self.batch_size = max(1, min(32, 200_000 // (height * width))) if arithmetic.tuned_for_cpu else 64
+        self.batch_size = max(1, min(32, _CPU_BATCH_PIXELS // (height * width))) if arithmetic.tuned_for_cpu else 16
 
-    def predict(self, pictures: Sequence[Picture], boxes: Boxes, box_scores: Float[np.ndarray, " n"]) -> Poses:
+    @property
+    def can_flip(self) -> bool:
+        """A model that never saw a mirrored crop would only spoil its heatmaps with those of one."""
+        return self.info.trained_on_mirrors and self.info.skeleton.mirror_joints is not None
+
+    def predict(self, pixels: Pixels, boxes: Boxes, box_scores: Scores, flip_test: bool) -> Poses:
+        """A pose for each box of one picture."""
+        size = self.info.input_size
+        matrices = grid_to_image(self._windows(boxes, size), size)
+        batches = (np.stack([warp_smoothly(pixels, m, size) for m in matrices[part]]) for part in self._parts(boxes))
+        return self._poses(batches, boxes, box_scores, flip_test)
+
+    def predict_files(self, pictures: Sequence[Picture], boxes: Boxes, box_scores: Scores, flip_test: bool) -> Poses:
         """A pose for each box, whose picture stands at the same place in `pictures`."""
-        windows, size, joints = (
-            box_windows(boxes, self.info.input_size),
-            self.batch_size,
-            len(self.info.skeleton.joints),
-        )
-        requests = (CropRequest(pictures[i : i + size], windows[i : i + size]) for i in range(0, len(boxes), size))
-        results = [np.zeros((0, joints, 3), np.float32)]
-        with tqdm(total=len(boxes), desc="Predicting", unit="crop", leave=False, disable=None) as bar:
-            for crops in cut_crops(requests, self.info.input_size):
-                padded = np.pad(crops, ((0, size - len(crops)), (0, 0), (0, 0), (0, 0)))
-                results.append(np.asarray(self.find_joints(padded))[: len(crops)])
-                bar.update(len(crops))
-        found = np.concatenate(results).astype(float)
-        joint_scores = found[..., 2].clip(0, 1)
+        windows, parts = self._windows(boxes, self.info.input_size), self._parts(boxes)
+        requests = (CropRequest(pictures[part], windows[part]) for part in parts)
+        batches = cut_crops(requests, self.info.input_size, warp_smoothly)
+        bar = tqdm(batches, total=len(parts), desc="Predicting", unit="batch", leave=False, disable=None)
+        return self._poses(bar, boxes, box_scores, flip_test)
+
+    def distinct(self, poses: Poses) -> list[int]:
+        """Which of one picture's poses repeat no better one, best first."""
+        areas = window_areas(box_windows(poses.boxes, self.info.input_size))
+        return suppress_duplicates(poses, areas, self.info.skeleton.sigmas)
+
+    def find_joints(self, crops: Crops, flip_test: bool) -> Joints:
+        options = flip_test and self.can_flip, self.use_fields
+        return _find_joints(self.info, self.arithmetic, *options, self._weights, crops)
+
+    def _windows(self, boxes: Boxes, grid: tuple[int, int]) -> Affine:
+        return align_windows(box_windows(boxes, self.info.input_size), grid, self.info.convention)
+
+    def _parts(self, boxes: Boxes) -> list[slice]:
+        return [slice(start, start + self.batch_size) for start in range(0, len(boxes), self.batch_size)]
+
+    def _poses(self, batches: Iterable[Crops], boxes: Boxes, box_scores: Scores, flip_test: bool) -> Poses:
+        skeleton, map_size = self.info.skeleton, self.info.map_size
+        has_fields = self.info.generator.field_directions and skeleton.limbs
+        joints, limbs = len(skeleton.joints), np.zeros((0, len(skeleton.limbs))) if has_fields else None
+        found: list[tuple] = [(np.zeros((0, joints, 2)), np.zeros((0, joints)), limbs)]
+        for crops in batches:
+            padded = np.pad(crops, ((0, self.batch_size - len(crops)), (0, 0), (0, 0), (0, 0)))
+            found.append(tuple(jax.device_get(self.find_joints(padded, flip_test))))
+        cells, heights, limbs = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(boxes)], *found)
+        if not (np.isfinite(cells).all() and np.isfinite(heights).all()):
+            raise UserError("The model predicts values that are not finite. Train it again with a lower learning rate.")
+        joint_scores = heights.clip(0, 1)
         sure = joint_scores > SURE_JOINT
         scores = box_scores * (joint_scores * sure).sum(axis=1) / np.maximum(sure.sum(axis=1), 1)
-        return Poses(to_image(found[..., :2], windows, self.info.map_size), joint_scores, scores, boxes)
-
-    def find_joints(self, crops: UInt8[np.ndarray, "n h w 3"]) -> Float[Array, "n j 3"]:
-        """Each joint's x and y in map cells, and its score."""
-        return _find_joints(self.info, self.arithmetic, self.flip_test, self.variables, crops)
+        keypoints = to_image(cells, self._windows(boxes, map_size), map_size)
+        return Poses(keypoints, joint_scores, scores, boxes, None if limbs is None else limbs.clip(0, 1))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _find_joints(info: ModelInfo, arithmetic: Arithmetic, flip_test: bool, variables: Any, crops: Array) -> Array:
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _find_joints(
+    info: ModelInfo, arithmetic: Arithmetic, flip_test: bool, use_fields: bool, weights: Any, crops: Array
+) -> Joints:
     images = normalise_pixels(jnp.concatenate([crops, crops[:, :, ::-1]]) if flip_test else crops)
-    maps: Any = Generator(info.generator, info.skeleton, arithmetic).apply(variables, images)
-    return joints_from_heatmaps(maps.heatmaps[-1], info, flip_test)
-
-
-def joints_from_heatmaps(heatmaps: Array, info: ModelInfo, flip_test: bool) -> Float[Array, "n j 3"]:
-    """Decode heatmaps. Under the flip test, their second half are those of the mirrored crops."""
-    if flip_test and info.skeleton.mirror_joints:
-        plain, mirrored = jnp.split(heatmaps, 2)
-        heatmaps = (plain + unflip_heatmaps(mirrored, info.skeleton.mirror_joints)) / 2
-    cells, scores = decode_heatmaps(heatmaps, info.sigma)
-    return jnp.concatenate([cells, scores[..., None]], axis=-1)
+    maps: Any = Generator(without_adapters(info.generator), info.skeleton, arithmetic).apply(
+        as_variables(weights), images
+    )
+    return decode_maps(maps, info, flip_test, use_fields)

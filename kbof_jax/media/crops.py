@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from kbof_jax.media.images import Picture, Pixels, read_picture
 Crops = UInt8[np.ndarray, "n h w 3"]
 
 _BATCHES_AHEAD = 2
+_LEAST_SHRINK_LEFT = 2.5  # so COCO's crops, which shrink less than twice this, are cut as in training
 
 
 class CropRequest(NamedTuple):
@@ -31,7 +32,30 @@ def warp(pixels: Pixels, crop_to_image: Float[np.ndarray, "2 3"], size: Size) ->
     return cv2.warpAffine(pixels, crop_to_image, size[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
 
 
-def cut_crops(requests: Iterable[CropRequest], size: Size) -> Generator[Crops, None, None]:
+def warp_smoothly(pixels: Pixels, crop_to_image: Float[np.ndarray, "2 3"], size: Size) -> Pixels:
+    """As `warp` for an upright window, but one that shrinks a lot is averaged first, so noise does not alias."""
+    corners = crop_to_image @ np.array([[-1, -1, 1], [size[1], size[0], 1]]).T
+    bounds = np.array(pixels.shape[1::-1])
+    start, end = (
+        np.floor(corners[:, 0] - 1).clip(0, bounds).astype(int),
+        np.ceil(corners[:, 1] + 2).clip(0, bounds).astype(int),
+    )
+    factor = int(crop_to_image[0, 0] / _LEAST_SHRINK_LEFT)
+    sides = (end - start) // max(factor, 1)
+    if sides.min() < 1:
+        return np.zeros((*size, 3), np.uint8)
+    # Cutting the window out first also keeps panoramas within the 32,767 pixels that OpenCV can warp.
+    matrix = crop_to_image - np.pad(start[:, None], ((0, 0), (2, 0)))
+    if factor < 2:
+        return warp(pixels[start[1] : end[1], start[0] : end[0]], matrix, size)
+    end = start + sides * factor
+    small = cv2.resize(pixels[start[1] : end[1], start[0] : end[0]], sides.tolist(), interpolation=cv2.INTER_AREA)
+    return warp(small, (matrix - [0, 0, (factor - 1) / 2]) / factor, size)
+
+
+def cut_crops(
+    requests: Iterable[CropRequest], size: Size, warp: Callable[[Pixels, np.ndarray, Size], Pixels] = warp
+) -> Generator[Crops, None, None]:
     """Each request's crops, in order, cut ahead of time on threads."""
 
     def cut(picture: Picture, matrices: list[np.ndarray]) -> list[Pixels]:

@@ -1,7 +1,7 @@
 """Image files, as RGB uint8 arrays."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from PIL import ExifTags, Image
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import write_atomically
+from kbof_jax.media.marks import make_mark
 
 Pixels = UInt8[np.ndarray, "_ _ 3"]
 
@@ -27,6 +28,7 @@ class Picture:
     height: int
     apply_exif: bool = False
     is_jpeg: bool = False
+    mark: bytes = field(default=b"", repr=False)  # known once the file has been inspected
 
 
 class Header(NamedTuple):
@@ -34,6 +36,7 @@ class Header(NamedTuple):
     height: int
     exif_turns_it_sideways: bool
     is_jpeg: bool
+    mark: bytes
 
 
 def read_picture(picture: Picture) -> Pixels:
@@ -67,7 +70,7 @@ def _inspect(path: Path) -> Header | str:
             image.draft("L", (1, 1))
             image.load()
             sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            return Header(width, height, sideways, image.format == "JPEG")
+            return Header(width, height, sideways, image.format == "JPEG", make_mark(path, (width, height), image))
     except FileNotFoundError:
         return "missing"
     except (OSError, ValueError, SyntaxError):

@@ -63,9 +63,9 @@ def transposed_taps(kernel: Float[Array, "3 3 i o"]) -> Float[Array, "2 2 i 4*o"
     return taps[:, ::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(2, 2, inputs, 4 * outputs)
 
 
-def pixel_shuffle(x: Float[Array, "n h w c"]) -> Float[Array, "n 2*h 2*w c//4"]:
+def pixel_shuffle(x: Float[Array, "n h w c"], scale: int = 2) -> Float[Array, "n fine_h fine_w fewer_c"]:
     batch, height, width, _ = x.shape
-    return x.reshape(batch, height, width, 2, -1).swapaxes(2, 3).reshape(batch, 2 * height, 2 * width, -1)
+    return x.reshape(batch, height, width, scale, -1).swapaxes(2, 3).reshape(batch, scale * height, scale * width, -1)
 
 
 def _native(x: Array, kernel: Array, stride: int, padding: tuple[int, int]) -> Array:

@@ -8,10 +8,11 @@ from jaxtyping import Array, Float, UInt8
 
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.models.arithmetic import Arithmetic
+from kbof_jax.models.dinov2 import TransformerBackbone
 from kbof_jax.models.head import MultiscaleHead
 from kbof_jax.models.hrnet import HRNet
 from kbof_jax.models.layers import Mode
-from kbof_jax.models.specs import GeneratorSpec
+from kbof_jax.models.specs import GeneratorSpec, HRNetSpec
 
 _PIXEL_MEAN = (0.485, 0.456, 0.406)
 _PIXEL_DEVIATION = (0.229, 0.224, 0.225)
@@ -37,7 +38,10 @@ class Generator(nn.Module):
     @nn.compact
     def __call__(self, images: Float[Array, "n h w 3"], train: bool = False, axis_name: str | None = None) -> Maps:
         spec, mode = self.spec, Mode(self.arithmetic, "batch", train, axis_name)
-        features, low_level = HRNet(mode, spec.backbone, spec.upsampling, name="backbone")(images)
+        if isinstance(spec.backbone, HRNetSpec):
+            features, low_level = HRNet(mode, spec.backbone, spec.upsampling, name="backbone")(images)
+        else:
+            features, low_level = TransformerBackbone(mode, spec.backbone, name="backbone")(images)
 
         def stages(name: str, count: int, channels: int, guide: tuple[Array, ...]) -> tuple[Array, ...]:
             """Each stage sees the features, the last map of the other kind, and the stage before it."""

@@ -1,18 +1,16 @@
 """HRNet: parallel branches at falling resolutions that keep exchanging features."""
 
-from collections.abc import Callable
 from functools import partial, reduce
-from typing import TypeVar
 
 import flax.linen as nn
 import jax.numpy as jnp
 
-from kbof_jax.models.layers import ConvNorm, Features, Mode
+from kbof_jax.models.initial import parameter
+from kbof_jax.models.layers import ConvNorm, Features, Mode, Repeat
 from kbof_jax.models.specs import HRNetSpec, Upsampling
 from kbof_jax.models.upsampling import Deconvolution, gaussian_blur, upsample_nearest
 
 Branches = tuple[Features, ...]
-Carry = TypeVar("Carry")
 
 
 class HRNet(nn.Module):
@@ -43,43 +41,20 @@ class HRNet(nn.Module):
         return module(1, name="last_module")(branches)[0], low_level
 
 
-class Repeat(nn.Module):
-    """Layers of one shape in a row, with their variables stacked on a leading axis.
-
-    On a CPU this stays a loop, which compiles once and stops XLA from computing a chain of residual sums again for
-    each of its readers. Accelerators get it unrolled.
-    """
-
-    mode: Mode
-    layer: Callable[..., nn.Module]
-    count: int
-
-    @nn.compact
-    def __call__(self, x: Carry) -> Carry:
-        if self.count == 0:
-            return x
-        loop = nn.scan(
-            lambda layer, carry: (layer(carry), None),
-            variable_axes={"params": 0, "batch_stats": 0},
-            split_rngs={"params": True},
-            length=self.count,
-            unroll=1 if self.mode.arithmetic.tuned_for_cpu else self.count,
-            check_constancy_invariants=False,
-        )
-        return loop(self.layer(name="each"), x)[0]
-
-
 class Bottleneck(nn.Module):
     mode: Mode
     width: int
+    stride: int = 1
 
     @nn.compact
     def __call__(self, x: Features) -> Features:
         y = ConvNorm(self.mode, self.width, size=1, name="conv1")(x)
-        y = ConvNorm(self.mode, self.width, name="conv2")(y)
+        y = ConvNorm(self.mode, self.width, stride=self.stride, name="conv2")(y)
         y = ConvNorm(self.mode, 4 * self.width, size=1, relu=False, name="conv3")(y)
         if x.shape != y.shape:
-            x = ConvNorm(self.mode, 4 * self.width, size=1, relu=False, name="skip")(x)
+            x = ConvNorm(self.mode, 4 * self.width, size=1, relu=False, name="skip")(
+                x[:, :: self.stride, :: self.stride]
+            )
         return nn.relu(x + y)
 
 
@@ -135,6 +110,10 @@ class Resample(nn.Module):
         x = ConvNorm(self.mode, self.width, size=1, relu=False, name="project")(x)
         if self.upsampling == "nearest":
             return upsample_nearest(x, self.doublings)
+        learned = x
         for index in range(self.doublings):
-            x = Deconvolution(self.mode, name=f"double{index}")(x)
-        return x
+            learned = Deconvolution(self.mode, name=f"double{index}")(learned)
+        if self.upsampling == "gaussian":
+            return learned
+        gate = parameter(self, "gate", self.width).astype(x.dtype)
+        return upsample_nearest(x, self.doublings) + gate * gaussian_blur(learned, self.mode.arithmetic)

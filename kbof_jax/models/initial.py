@@ -22,6 +22,12 @@ _START: dict[str, Callable[[Any], Any]] = {
     "upsampling_kernel": lambda noise: (
         0 * noise + _INTERPOLATION[:, :, None, None] * np.eye(noise.shape[-1], dtype=np.float32)
     ),
+    "matrix": lambda noise: noise * 0.02,
+    "positions": lambda noise: noise * 0.02,
+    "layer_scales": lambda noise: 0 * noise + 1,
+    "adapter_down": lambda noise: noise / math.sqrt(3 * noise.shape[-2]),
+    "gate": lambda noise: 0 * noise,
+    "adapter_up": lambda noise: 0 * noise,
     "bias": lambda noise: 0 * noise,
     "scale_and_bias": lambda noise: 0 * noise + np.array([[1], [0]], np.float32),
     "mean_and_variance": lambda noise: 0 * noise + np.array([[0], [1]], np.float32),

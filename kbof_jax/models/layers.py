@@ -1,7 +1,8 @@
 """The layers that the networks are made of."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from kbof_jax.models.initial import parameter
 from kbof_jax.models.norm import batch_norm, group_norm
 
 Features = Float[Array, "_ _ _ _"]  # batch, height, width, channels
+Carry = TypeVar("Carry")
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,29 @@ class Output(nn.Module):
     def __call__(self, x: Features) -> Features:
         kernel = parameter(self, "output_kernel", 1, 1, x.shape[-1], self.channels)
         return convolve(x, kernel, self.mode.arithmetic).astype(jnp.float32) + parameter(self, "bias", self.channels)
+
+
+class Repeat(nn.Module):
+    """Layers of one shape in a row, with their variables stacked on a leading axis.
+
+    On a CPU this stays a loop, which compiles once and stops XLA from computing a chain of residual sums again for
+    each of its readers. Accelerators get it unrolled.
+    """
+
+    mode: Mode
+    layer: Callable[..., nn.Module]
+    count: int
+
+    @nn.compact
+    def __call__(self, x: Carry) -> Carry:
+        if self.count == 0:
+            return x
+        loop = nn.scan(
+            lambda layer, carry: (layer(carry), None),
+            variable_axes={"params": 0, "batch_stats": 0, "base": 0},
+            split_rngs={"params": True},
+            length=self.count,
+            unroll=1 if self.mode.arithmetic.tuned_for_cpu else self.count,
+            check_constancy_invariants=False,
+        )
+        return loop(self.layer(name="each"), x)[0]

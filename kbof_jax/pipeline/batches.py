@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     keypoints: ArrayLike  # (n, joints, 2), in map cells
     labelled: ArrayLike  # (n, joints), bool
     colour: ArrayLike  # (n, 3): factors for brightness, contrast and saturation
+    erased: ArrayLike | None = None  # (n, 4): a rectangle's left, top, right and bottom, as shares of the crop
 
 
 def check_engine(engine: Engine) -> None:
@@ -34,7 +35,7 @@ def blank_batch(plan: Plan) -> Batch:
     """A batch of the right shapes and types, to compile for."""
     planned = plan.batch(0)
     crops = np.zeros((plan.batch_size, *plan.crop_size, 3), np.uint8)
-    return Batch(crops, planned.keypoints, planned.labelled, planned.colour)
+    return Batch(crops, *planned[1:])
 
 
 def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch, None, None]:
@@ -55,5 +56,4 @@ def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch, None, 
         stream = cut_crops(requests(), plan.crop_size)
     with closing(stream):
         for crops in stream:
-            planned = waiting.popleft()
-            yield Batch(crops, planned.keypoints, planned.labelled, planned.colour)
+            yield Batch(crops, *waiting.popleft()[1:])

@@ -20,6 +20,7 @@ _LOWER_BODY = ("hip", "knee", "ankle")
 _UPPER_HALF_CHANCE = 0.7
 _HALF_BODY_MIN_JOINTS = 9
 _HALF_BODY_MARGIN = 1.2  # on top of every box's padding
+_ERASED_SIDES = (0.15, 0.45)  # as shares of the crop's
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Augmentation:
     scale: Annotated[float, Within(0, 0.9)] = 0.25  # the deviation of the zoom, and its limit
     rotation: Annotated[float, Within(0, 180)] = 30.0  # the deviation in degrees, and half the limit
     rotation_chance: Chance = 0.6
+    shift: Annotated[float, Within(0, 0.25)] = 0.0  # the deviation as a share of the box, and half the limit
     half_body: Chance = 0.0
+    erase: Chance = 0.0  # of painting over a rectangle
     colour: Annotated[float, Within(0, 0.9)] = 0.0  # the limit of changes to brightness, contrast and saturation
 
 
@@ -38,6 +41,7 @@ class PlannedBatch(NamedTuple):
     keypoints: Float[np.ndarray, "n j 2"]  # in map cells
     labelled: Bool[np.ndarray, "n j"]
     colour: Float[np.ndarray, "n 3"]
+    erased: Float[np.ndarray, "n 4"] | None
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Plan:
         subjects = self.dataset.subjects[index.astype(int)]
 
         boxes = _half_body_boxes(subjects, skeleton, halves < augment.half_body, upper < _UPPER_HALF_CHANCE)
+        boxes[:, :2] += augment.shift * np.clip(draws[10:12].T, -2, 2) * boxes[:, 2:]
         mirror = (flips < augment.flip) & (skeleton.mirror_joints is not None)
         windows = vary_windows(
             box_windows(boxes, self.crop_size),
@@ -75,15 +80,25 @@ class Plan:
             swapped = list(skeleton.mirror_joints)
             keypoints[mirror], labelled[mirror] = keypoints[mirror][:, swapped], labelled[mirror][:, swapped]
         request = CropRequest([self.dataset.pictures[picture] for picture in subjects.pictures], windows)
-        colour = 1 + augment.colour * (2 * draws[7:].T - 1)
-        return PlannedBatch(request, keypoints.astype(np.float32), labelled, colour.astype(np.float32))
+        colour = 1 + augment.colour * (2 * draws[7:10].T - 1)
+        erased = _rectangles(draws[12] < augment.erase, draws[13:].T) if augment.erase else None
+        return PlannedBatch(request, keypoints.astype(np.float32), labelled, colour.astype(np.float32), erased)
 
 
 @lru_cache(maxsize=4)
 def _epoch_draws(seed: int, epoch: int, count: int) -> np.ndarray:
-    """For each place in an epoch: its subject, two normal draws and seven uniform ones."""
+    """For each place in an epoch: its subject, then two normal draws, seven uniform, two normal and five uniform."""
     random = np.random.default_rng([seed, epoch])
-    return np.column_stack([random.permutation(count), random.standard_normal((count, 2)), random.random((count, 7))])
+    normal, uniform = random.standard_normal, random.random
+    order = random.permutation(count)
+    return np.column_stack([order, normal((count, 2)), uniform((count, 7)), normal((count, 2)), uniform((count, 5))])
+
+
+def _rectangles(wanted: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Left, top, right and bottom of a rectangle inside the unit square. An unwanted one is empty."""
+    sides = np.interp(draws[:, :2], (0, 1), _ERASED_SIDES) * wanted[:, None]
+    start = draws[:, 2:] * (1 - sides)
+    return np.concatenate([start, start + sides], axis=1).astype(np.float32)
 
 
 def _half_body_boxes(subjects: Labels, skeleton: Skeleton, wanted: np.ndarray, upper: np.ndarray) -> Boxes:

@@ -58,5 +58,5 @@ def _time_validation(run: Run, state: TrainState) -> float:
     crops = np.zeros((predictor.batch_size, *run.info.input_size, 3), np.uint8)
     for _ in range(3):
         started = time.perf_counter()
-        predictor.find_joints(crops).block_until_ready()
-    return (time.perf_counter() - started) * math.ceil(len(run.validation.subjects) / predictor.batch_size)
+        jax.block_until_ready(predictor.find_joints(crops, flip_test=True))
+    return (time.perf_counter() - started) * math.ceil(len(run.unseen.subjects) / predictor.batch_size)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from kbof_jax.core.signals import Interrupted, deferred_signals
 from kbof_jax.evaluation.evaluate import evaluate_model, label_boxes
 from kbof_jax.media.images import write_image
 from kbof_jax.pipeline.batches import Batch, batches
@@ -24,7 +25,6 @@ from kbof_jax.training.optimizers import phase_at
 from kbof_jax.training.previews import draw_previews
 from kbof_jax.training.recipes import to_settings
 from kbof_jax.training.run import Run, open_run
-from kbof_jax.training.signals import Interrupted, deferred_signals
 from kbof_jax.weights.model_file import Model
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def _take_steps(run: Run, state: TrainState, stream: Iterator[Batch], steps: ran
 
 def _validate(run: Run, state: TrainState, step: int, logs: Logs) -> dict[str, float | None]:
     model = Model(run.info, jax.tree.map(np.array, state.generator_variables))
-    metrics = evaluate_model(run.predictor(model), run.validation, label_boxes(run.validation), "labels").metrics
+    metrics = evaluate_model(run.predictor(model), run.unseen, label_boxes(run.unseen), "labels").metrics
     previews = draw_previews(run.method.generator, model, run.validation)
     for name, pixels in previews.items():
         logs.write_picture(step, name, pixels)

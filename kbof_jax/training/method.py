@@ -21,6 +21,8 @@ class LossWeights:
     adversarial_weight: Annotated[float, Within(0, 100)] = 0.01  # lambda_G; at 0 no discriminator is built
     gamma: Annotated[float, Within(0, 1)] = 0.5
     k_rate: Annotated[float, Within(0, 1)] = 0.001  # lambda_k
+    # Of a blank target for joints that are unlabelled or off the map. Above 0, the model learns to doubt those.
+    absent_weight: Annotated[float, Within(0, 1)] = 0.0
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,16 @@ class TrainState(flax.struct.PyTreeNode):
     batch_stats: Any  # the generator's; the discriminator keeps none
     discriminator: Network | None
     k: Any  # a float32 scalar
+    base: Any = None  # the generator's weights that no step changes
 
     @property
     def generator_variables(self) -> dict[str, Any]:
-        return {"params": self.generator.params, "batch_stats": self.batch_stats}
+        base = {"base": self.base} if self.base else {}
+        return {"params": self.generator.params, "batch_stats": self.batch_stats, **base}
+
+    def with_generator_variables(self, variables: dict[str, Any]) -> "TrainState":
+        generator = self.generator.replace(params=variables["params"])
+        return self.replace(generator=generator, batch_stats=variables["batch_stats"], base=variables.get("base"))
 
 
 def initial_state(method: Method, info: ModelInfo, seed: int) -> TrainState:
@@ -69,4 +77,6 @@ def initial_state(method: Method, info: ModelInfo, seed: int) -> TrainState:
         params = initial_variables(method.discriminator, discriminator_random, *inputs)["params"]
         discriminator = network(params, method.discriminator_optimizer)
     generator = network(variables["params"], method.generator_optimizer)
-    return TrainState(generator, variables["batch_stats"], discriminator, k=np.zeros((), np.float32))
+    return TrainState(
+        generator, variables["batch_stats"], discriminator, np.zeros((), np.float32), variables.get("base")
+    )

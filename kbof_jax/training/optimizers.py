@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import jax
 import optax
+from jaxtyping import Array
 
 from kbof_jax.core.typed import Within
 from kbof_jax.training.steps import Phase
@@ -13,6 +15,7 @@ Rate = Annotated[float, Within(1e-9, 1)]
 
 _WARMUP_START = 0.001
 _DROP = 0.1
+_DECAYING = ("kernel", "output_kernel", "matrix", "adapter_down", "adapter_up")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class OptimizerSettings:
     warmup_steps: Annotated[int, Within(0, 10**9)] = 500  # or a tenth of the run, if that is less
     schedule: Literal["drops", "linear"] = "drops"  # linear falls to 0 over the second half
     drops: tuple[Annotated[float, Within(0, 1)], ...] = (0.68, 0.80, 0.88)  # shares of the run
+    # These three are the generator's alone.
+    backbone_rate: Annotated[float, Within(0, 100)] = 1.0  # multiplies the rate of a pretrained transformer's weights
+    weight_decay: Annotated[float, Within(0, 10)] = 0.0  # decoupled, and only of kernels, matrices and adapters
+    max_gradient_norm: Annotated[float, Within(1e-6, 10**6)] | None = None
 
     def peak_rates(self, batch_size: int) -> tuple[float, float]:
         """The generator's and the discriminator's, scaled by the square root of the batch."""
@@ -37,8 +44,22 @@ def make_optimizers(
     """The generator's and the discriminator's. Each sees its weights as one vector, which compiles much faster."""
     rate, discriminator_rate = settings.peak_rates(batch_size)
     # Optax's defaults for RMSprop would make steps up to 100 times smaller than PyTorch's at small gradients.
-    generator = optax.adam(rate) if settings.name == "adam" else optax.rmsprop(rate, decay=0.99, eps_in_sqrt=False)
-    return optax.flatten(generator), optax.flatten(optax.adam(discriminator_rate))
+    rule = optax.adam(rate) if settings.name == "adam" else optax.rmsprop(rate, decay=0.99, eps_in_sqrt=False)
+    before = [optax.clip_by_global_norm(settings.max_gradient_norm)] if settings.max_gradient_norm else []
+    generator = optax.flatten(optax.chain(*before, rule) if before else rule)
+    if settings.weight_decay or settings.backbone_rate != 1:
+        generator = optax.chain(generator, _decay_and_scale(rate * settings.weight_decay, settings.backbone_rate))
+    return generator, optax.flatten(optax.adam(discriminator_rate))
+
+
+def _decay_and_scale(decay: float, backbone_rate: float) -> optax.GradientTransformation:
+    def adjust(path: tuple, update: Array, value: Array) -> Array:
+        names = [part.key for part in path]
+        if names[-1] in _DECAYING:
+            update -= decay * value
+        return backbone_rate * update if "encoder" in names else update
+
+    return optax.stateless(lambda updates, params: jax.tree.map_with_path(adjust, updates, params))
 
 
 def phase_at(settings: OptimizerSettings, step: int, steps: int) -> Phase:

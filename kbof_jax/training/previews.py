@@ -13,7 +13,8 @@ from kbof_jax.datasets.records import Dataset
 from kbof_jax.media.crops import CropRequest, cut_crops
 from kbof_jax.media.images import Pixels
 from kbof_jax.models.generator import Generator, Maps, normalise_pixels
-from kbof_jax.viz.pictures import contact_sheet, draw_fields, draw_heatmaps, draw_pose
+from kbof_jax.viz.pictures import contact_sheet, draw_fields, draw_heatmaps
+from kbof_jax.viz.skeletons import draw_pose
 from kbof_jax.weights.model_file import Model
 
 _SUBJECTS = 8

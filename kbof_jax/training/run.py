@@ -11,6 +11,7 @@ import jax
 from kbof_jax.core.errors import UserError
 from kbof_jax.datasets.figures import write_figures
 from kbof_jax.datasets.records import Dataset
+from kbof_jax.evaluation.unseen import leave_out, trained_on
 from kbof_jax.inference.top_down import TopDown
 from kbof_jax.pipeline.batches import blank_batch
 from kbof_jax.pipeline.plan import Plan
@@ -18,7 +19,9 @@ from kbof_jax.training import checkpoints, run_folder, setup
 from kbof_jax.training.method import Method, TrainState, initial_state
 from kbof_jax.training.parallel import CompiledStep
 from kbof_jax.training.settings import Settings
+from kbof_jax.training.start import load_start
 from kbof_jax.weights.model_file import Model, ModelInfo
+from kbof_jax.weights.torch_layers import fill
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,7 @@ class Run:
     step: CompiledStep
     plan: Plan
     validation: Dataset
+    unseen: Dataset  # the part of it that is scored
     steps: int | None  # None until `settings.minutes` has been turned into steps
 
     def eval_every(self, steps: int) -> int:
@@ -44,7 +48,7 @@ class Run:
         return self.settings.eval_every or default
 
     def predictor(self, model: Model) -> TopDown:
-        return TopDown(model, self.method.generator.arithmetic, flip_test=True)
+        return TopDown(model, self.method.generator.arithmetic)
 
     def write_config(self, steps: int) -> None:
         run_folder.write_config(
@@ -70,18 +74,25 @@ def open_run(
         log.info(f"{workdir} has already finished its {done} steps.")
         return None
 
-    start = None if done else setup.load_start(settings)
     training, validation = splits or _figures(settings, workdir)
     batch_size = setup.choose_batch_size(stored["batch_size"] if stored else settings.batch_size)
-    info = setup.describe_model(settings, training.skeleton, training.name)
-    method = setup.make_method(settings, training.skeleton, batch_size)
+    info = setup.describe_model(settings, training)
+    if done:
+        info = run_folder.read_model_info(workdir) or info
+    else:
+        info, tensors = load_start(settings.init, info)
+        run_folder.write_model_info(workdir, info)
+    unseen, _ = leave_out(validation, trained_on(info, validation))
+    for note in unseen.notes[len(validation.notes) :]:
+        log.warning(f"{validation.name}: {note}")
+    method = setup.make_method(settings, info, batch_size)
     plan = Plan(training, settings.augment, info.input_size, info.map_size, batch_size, settings.seed)
     state = initial_state(method, info, settings.seed)
     if done:
         state = checkpoints.restore(workdir, done, like=state)
         log.info(f"Resuming after step {done}.")
-    elif start:
-        state = setup.start_from(start, state, training.skeleton)
+    else:
+        state = state.with_generator_variables(fill(state.generator_variables, tensors, settings.init))
     devices = jax.local_devices()
     weights = sum(leaf.size for leaf in jax.tree.leaves(state.generator.params))
     log.info(
@@ -91,7 +102,7 @@ def open_run(
     step = CompiledStep(method, devices, state, blank_batch(plan))
     steps = None if settings.minutes else settings.steps or plan.steps_for(settings.epochs)
     return (
-        Run(settings, workdir, info, method, step, plan, validation, stored["steps"] if stored else steps),
+        Run(settings, workdir, info, method, step, plan, validation, unseen, stored["steps"] if stored else steps),
         state,
         done,
     )

@@ -11,19 +11,20 @@ from filelock import FileLock, Timeout
 from flax.traverse_util import flatten_dict
 
 from kbof_jax.core.errors import UserError, first_few
-from kbof_jax.core.files import make_folder, read_json, write_json
+from kbof_jax.core.files import make_folder, read_json, write_atomically, write_json
 from kbof_jax.evaluation.report import METRICS_FILE
 from kbof_jax.training.checkpoints import CHECKPOINT_FOLDER, latest_step
 from kbof_jax.training.logs import LOG_FILE
 from kbof_jax.training.settings import Settings
-from kbof_jax.weights.model_file import MODEL_FILE, Model, save_model
+from kbof_jax.weights.model_file import MODEL_FILE, Model, ModelInfo, describe, read_info, save_model
 
 FORMAT_VERSION = 1
 PREVIEW_FILE = "predictions.png"
 FIGURES_FOLDER = "figures"
 
 _CONFIG_FILE = "config.json"
-_FILES = (_CONFIG_FILE, MODEL_FILE, METRICS_FILE, LOG_FILE, PREVIEW_FILE, FIGURES_FOLDER, CHECKPOINT_FOLDER)
+_INFO_FILE = "model.json"
+_FILES = (_CONFIG_FILE, _INFO_FILE, MODEL_FILE, METRICS_FILE, LOG_FILE, PREVIEW_FILE, FIGURES_FOLDER, CHECKPOINT_FOLDER)
 # These leave the weights as they are, so a resumed run may change them. The data is compared by its fingerprint.
 _FREE_TO_CHANGE = {"data", "images", "eval_every", "log_every", "checkpoint_seconds", "input.engine"}
 
@@ -59,7 +60,7 @@ def read_started_run(workdir: Path, settings: Settings) -> dict[str, Any] | None
     if latest_step(workdir) is None and not (workdir / MODEL_FILE).exists():
         return None
 
-    old, new = flatten_dict(stored, sep="."), flatten_dict(json.loads(json.dumps(asdict(settings))), sep=".")
+    old, new = _flat(Settings()) | flatten_dict(stored, sep="."), _flat(settings)  # later settings default to off
     resolved = {key for key in ("steps", "batch_size") if new[key] is None}  # the first start chose these
     resolved |= {"steps"} if settings.minutes else set()
     differences = [
@@ -73,6 +74,20 @@ def read_started_run(workdir: Path, settings: Settings) -> dict[str, Any] | None
             "Repeat its settings to resume it, or choose another --workdir."
         )
     return stored
+
+
+def _flat(settings: Settings) -> dict[str, Any]:
+    return flatten_dict(json.loads(json.dumps(asdict(settings))), sep=".")
+
+
+def write_model_info(workdir: Path, info: ModelInfo) -> None:
+    """Keep what the run took over from `init`, so that it resumes without that model."""
+    write_atomically(workdir / _INFO_FILE, describe(info).encode())
+
+
+def read_model_info(workdir: Path) -> ModelInfo | None:
+    path = workdir / _INFO_FILE
+    return read_info(path, json.dumps(read_json(path))) if path.exists() else None
 
 
 def write_config(workdir: Path, settings: Settings, **facts: object) -> None:

@@ -1,20 +1,28 @@
 """Every setting of a run, with its type, its limits and its default. The defaults are the paper's."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.typed import Within
 from kbof_jax.models.arithmetic import Precision
 from kbof_jax.models.specs import (
-    BACKBONES,
+    HRNETS,
+    TRANSFORMERS,
     BackboneName,
+    Depth,
     DiscriminatorSpec,
     FieldKind,
     GeneratorSpec,
     HeadSpec,
+    HRNetName,
+    NeckScale,
+    Rank,
     Stages,
+    TransformerSpec,
     Upsampling,
+    Width,
 )
 from kbof_jax.pipeline.batches import Engine
 from kbof_jax.pipeline.plan import Augmentation
@@ -24,6 +32,16 @@ from kbof_jax.weights.model_file import Side, Sigma
 
 Count = Annotated[int, Within(1, 10**9)]
 Positive = Annotated[float, Within(0.001, 10**7)]
+
+
+@dataclass(frozen=True)
+class TransformerSettings:
+    """How a DINOv2 backbone is tuned, and its neck."""
+
+    adapter_rank: Rank = TransformerSpec.adapter_rank
+    frozen_blocks: Depth = TransformerSpec.frozen_blocks
+    neck_scale: NeckScale = TransformerSpec.neck_scale
+    neck_width: Width = TransformerSpec.neck_width
 
 
 @dataclass(frozen=True)
@@ -37,6 +55,7 @@ class ModelSettings:
     field_stages: Stages = GeneratorSpec.field_stages
     heatmap_stages: Stages = GeneratorSpec.heatmap_stages
     heatmaps_first: bool = GeneratorSpec.heatmaps_first
+    transformer: TransformerSettings = TransformerSettings()
 
     def spec(self) -> GeneratorSpec:
         switches = (
@@ -47,18 +66,19 @@ class ModelSettings:
             self.heatmap_stages,
             self.heatmaps_first,
         )
-        return GeneratorSpec(BACKBONES[self.backbone], *switches)
+        backbone = HRNETS.get(self.backbone) or replace(TRANSFORMERS[self.backbone], **asdict(self.transformer))
+        return GeneratorSpec(backbone, *switches)
 
 
 @dataclass(frozen=True)
 class DiscriminatorSettings:
-    backbone: BackboneName | None = None  # None takes the generator's
+    backbone: HRNetName | None = None  # None takes the generator's, or "tiny" beside a transformer
     shallow: bool = True  # that backbone's widths, with one module a stage and no bottlenecks
     upsampling: Upsampling = DiscriminatorSpec.upsampling
     head: HeadSpec = DiscriminatorSpec.head
 
     def spec(self, generator_backbone: BackboneName) -> DiscriminatorSpec:
-        backbone = BACKBONES[self.backbone or generator_backbone]
+        backbone = HRNETS.get(self.backbone or generator_backbone, HRNETS["tiny"])
         if self.shallow:
             backbone = replace(backbone, modules=(1,) * len(backbone.modules), bottlenecks=0)
         return DiscriminatorSpec(backbone, self.upsampling, self.head)
@@ -106,16 +126,15 @@ class Settings:
     def __post_init__(self) -> None:
         networks = {"model": self.model.spec(), "discriminator": self.discriminator_spec()}
         for name, network in networks.items():
-            if network is None:
-                continue
-            multiple, size = network.backbone.size_multiple, self.model.input_size
-            if any(side % multiple for side in size):
-                nearest = ",".join(str(multiple * max(1, round(side / multiple))) for side in size)
-                raise UserError(
-                    f"config.model.input_size is {size}, but the {name} needs multiples of {multiple}. Try {nearest}."
-                )
-            if network.head.dilations[:1] != (1,):
+            if network and network.head.dilations[:1] != (1,):
                 raise UserError(f"config.{name}.head.dilations must start with 1, as 1,6,12,18 does.")
+        self._check_input_size()
+        backbone = self.model.spec().backbone
+        if isinstance(backbone, TransformerSpec) and backbone.frozen_blocks > backbone.depth:
+            raise UserError(
+                f"config.model.transformer.frozen_blocks is {backbone.frozen_blocks}, but {self.model.backbone} has "
+                f"{backbone.depth} blocks. Try {backbone.depth}."
+            )
         if self.batch_size == 1 and self.model.head.kind != "off":
             raise UserError("config.batch_size is 1, but the heads normalise a pooled value over the batch. Try 2.")
         head = self.discriminator.head
@@ -124,3 +143,17 @@ class Settings:
                 "config.discriminator.head.width must be a multiple of 16, for its GroupNorm. "
                 f"Try {16 * max(1, round(head.width / 16))}."
             )
+
+    def _check_input_size(self) -> None:
+        backbone, discriminator = self.model.spec().backbone, self.discriminator_spec()
+        multiples = {"model": backbone.size_multiple}
+        if discriminator:  # its maps must halve once for each coarser branch
+            cells, halvings = backbone.map_size((multiples["model"],) * 2)[0], len(discriminator.backbone.widths) - 1
+            multiples["discriminator"] = multiples["model"] * math.lcm(cells, 2**halvings) // cells
+        size = self.model.input_size
+        for name, multiple in multiples.items():
+            if any(side % multiple for side in size):
+                nearest = ",".join(str(multiple * max(1, round(side / multiple))) for side in size)
+                raise UserError(
+                    f"config.model.input_size is {size}, but the {name} needs multiples of {multiple}. Try {nearest}."
+                )

@@ -6,18 +6,18 @@ from pathlib import Path
 import jax
 
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.datasets.checks import check_subjects
 from kbof_jax.datasets.layout import open_for_training
 from kbof_jax.datasets.records import Dataset
+from kbof_jax.media.marks import join_marks
 from kbof_jax.models.arithmetic import choose_arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
 from kbof_jax.pipeline.batches import check_engine
-from kbof_jax.training.method import Method, TrainState
+from kbof_jax.training.method import Method
 from kbof_jax.training.optimizers import make_optimizers
 from kbof_jax.training.settings import Settings
-from kbof_jax.weights.model_file import Model, ModelInfo, load_model
+from kbof_jax.weights.model_file import ModelInfo
 
 log = logging.getLogger(__name__)
 
@@ -42,23 +42,28 @@ def open_data(data: Path, settings: Settings) -> tuple[Dataset, Dataset]:
         )
     for note in dict.fromkeys(f"{split.name}: {note}" for split in (training, validation) for note in split.notes):
         log.warning(note)
-    shared = {picture.path for picture in training.pictures} & {picture.path for picture in validation.pictures}
-    if shared:
-        log.warning(f"{len(shared)} validation pictures are also trained on, so the scores will flatter the model.")
     return training, validation
 
 
-def describe_model(settings: Settings, skeleton: Skeleton, data_name: str) -> ModelInfo:
+def describe_model(settings: Settings, training: Dataset) -> ModelInfo:
+    skeleton = training.skeleton
     mirrors = settings.augment.enabled and settings.augment.flip > 0 and skeleton.mirror_joints is not None
     return ModelInfo(
-        settings.model.spec(), skeleton, settings.model.input_size, settings.model.sigma, data_name, mirrors
+        settings.model.spec(),
+        skeleton,
+        settings.model.input_size,
+        settings.model.sigma,
+        training.name,
+        mirrors,
+        default_boxes="detect" if settings.data and skeleton.is_human else "whole",
+        training_pictures=join_marks(training.pictures[index].mark for index in training.subjects.pictures),
     )
 
 
-def make_method(settings: Settings, skeleton: Skeleton, batch_size: int) -> Method:
+def make_method(settings: Settings, info: ModelInfo, batch_size: int) -> Method:
     arithmetic, discriminator = choose_arithmetic(settings.precision), settings.discriminator_spec()
     return Method(
-        Generator(settings.model.spec(), skeleton, arithmetic),
+        Generator(info.generator, info.skeleton, arithmetic),
         Discriminator(discriminator, arithmetic) if discriminator else None,
         *make_optimizers(settings.optimizer, batch_size),
         sigma=settings.model.sigma,
@@ -76,23 +81,3 @@ def check_settings(settings: Settings) -> None:
     for name, path in (("data", settings.data), ("images", settings.images)):
         if path is not None and not Path(path).exists():
             raise UserError(f"{path} does not exist. Check the path given as --{name}.")
-    if settings.init.startswith("timm/"):
-        raise UserError(
-            f"This recipe starts from the ImageNet weights {settings.init}, which this version cannot load. "
-            "Pass --init none for random weights, or --init MODEL."
-        )
-
-
-def load_start(settings: Settings) -> Model | None:
-    """The model that `settings.init` names."""
-    model = None if settings.init == "none" else load_model(Path(settings.init))
-    if model and model.info.generator != settings.model.spec():
-        raise UserError(f"{settings.init} is another network than this run's. Use its recipe, or pass --init none.")
-    return model
-
-
-def start_from(model: Model, state: TrainState, skeleton: Skeleton) -> TrainState:
-    if (model.info.skeleton.joints, model.info.skeleton.limbs) != (skeleton.joints, skeleton.limbs):
-        raise UserError("The model given as --init has other joints or limbs than these labels. Pass --init none.")
-    generator = state.generator.replace(params=model.variables["params"])
-    return state.replace(generator=generator, batch_stats=model.variables["batch_stats"])

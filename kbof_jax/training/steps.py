@@ -43,11 +43,11 @@ def generator_step(
     images, targets = make_images(method, batch), make_targets(method, batch)
 
     def forward(params: Any) -> Any:
-        variables = {"params": params, "batch_stats": state.batch_stats}
+        variables = state.generator_variables | {"params": params}
         return method.generator.apply(variables, images, True, method.axis_name, mutable="batch_stats")
 
     maps, pull_back, updated = jax.vjp(forward, state.generator.params, has_aux=True)
-    small_images = shrink_to_maps(images, method.generator.spec.backbone.stride)
+    small_images = shrink_to_maps(images, targets.heatmaps.shape[1:3])
     evidence = Evidence(small_images, targets.heatmaps, lax.stop_gradient(maps.heatmaps[-1]), targets.joint_weights)
 
     # The two terms meet at the last heatmaps. Taking their gradients there shows which of them steers the generator.
@@ -96,12 +96,13 @@ def train_step(method: Method, state: TrainState, batch: Batch, phase: Phase = P
     metrics |= discriminator_metrics
     # Finite gradient norms mean finite moments and updates, so the weights themselves need no pass.
     finite = jnp.isfinite(ravel_pytree((metrics, new.batch_stats))[0]).all()
-    state = jax.tree.map(lambda new_leaf, old_leaf: jnp.where(finite, new_leaf, old_leaf), new, state)
+    state = jax.tree.map(lambda now, old: old if now is old else jnp.where(finite, now, old), new, state)
     return state, metrics | {"k": state.k, "skipped": ~finite}
 
 
 def _supervised_loss(method: Method, maps: Maps, targets: Targets) -> tuple[Array, Metrics]:
-    heatmap_loss = losses.stage_loss(maps.heatmaps, targets.heatmaps, targets.joint_weights, method.sigma)
+    weights = jnp.maximum(targets.joint_weights, method.weights.absent_weight)
+    heatmap_loss = losses.stage_loss(maps.heatmaps, targets.heatmaps, weights, method.sigma)
     field_loss = jnp.zeros(())
     if targets.fields is not None and targets.field_weights is not None:
         field_loss = losses.stage_loss(maps.fields, targets.fields, targets.field_weights, method.sigma)

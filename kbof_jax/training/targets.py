@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -21,13 +22,14 @@ class Targets(NamedTuple):
 
 def make_images(method: Method, batch: Batch) -> Float[Array, "n h w 3"]:
     rgb = jnp.asarray(batch.crops, jnp.float32)
-    return normalise_pixels(_vary_colour(rgb, jnp.asarray(batch.colour)) if method.vary_colour else rgb)
+    images = normalise_pixels(_vary_colour(rgb, jnp.asarray(batch.colour)) if method.vary_colour else rgb)
+    return images if batch.erased is None else _erase(images, jnp.asarray(batch.erased))
 
 
 def make_targets(method: Method, batch: Batch) -> Targets:
     spec, keypoints = method.generator.spec, jnp.asarray(batch.keypoints)
     height, width = jnp.shape(batch.crops)[1:3]
-    size = (height // spec.backbone.stride, width // spec.backbone.stride)
+    size = spec.backbone.map_size((height, width))
     weights = joint_weights(keypoints, jnp.asarray(batch.labelled), size, method.sigma)
     heatmaps = encode_heatmaps(keypoints, weights, size, method.sigma)
     if not spec.field_directions:
@@ -38,11 +40,17 @@ def make_targets(method: Method, batch: Batch) -> Targets:
     )
 
 
-def shrink_to_maps(images: Float[Array, "n h w 3"], stride: int) -> Float[Array, "n map_h map_w 3"]:
-    """The mean colour of each map cell: the image as the discriminator sees it."""
-    batch, height, width, _ = images.shape
-    rows = images.reshape(batch, height // stride, stride, width * 3).mean(axis=2)
-    return rows.reshape(batch, height // stride, width // stride, stride, 3).mean(axis=3)
+def shrink_to_maps(images: Float[Array, "n h w 3"], size: tuple[int, ...]) -> Float[Array, "n map_h map_w 3"]:
+    """The image as the discriminator sees it."""
+    return jax.image.resize(images, (len(images), *size, 3), "linear")
+
+
+def _erase(images: Array, rectangles: Array) -> Array:
+    """Paint each rectangle in the mean colour, which is 0 once normalised."""
+    left, top, right, bottom = rectangles.T[..., None, None, None]
+    y, x = ((jnp.arange(side) + 0.5) / side for side in images.shape[1:3])
+    inside = (left < x[:, None]) & (x[:, None] < right) & (top < y[:, None, None]) & (y[:, None, None] < bottom)
+    return jnp.where(inside, 0.0, images)
 
 
 def _vary_colour(rgb: Array, factors: Array) -> Array:

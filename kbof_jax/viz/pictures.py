@@ -1,4 +1,4 @@
-"""Poses, heatmaps and fields, drawn over crops."""
+"""Heatmaps and fields, drawn over crops."""
 
 from collections.abc import Sequence
 
@@ -6,31 +6,9 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from kbof_jax.core.poses import SURE_JOINT
-from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.media.images import Pixels
 
-_SIDE_COLOURS = {"l": (255, 150, 30), "r": (40, 200, 255), "": (245, 245, 245)}
-_OUTLINE = (20, 20, 20)
-_SUBPIXEL_BITS = 4
 _GAP = 3
-
-
-def draw_pose(
-    pixels: Pixels, keypoints: Float[np.ndarray, "j 2"], scores: Float[np.ndarray, " j"], skeleton: Skeleton
-) -> Pixels:
-    """A copy with the skeleton on it: left in orange, right in blue, and unsure joints left out."""
-    canvas, sides = pixels.copy(), skeleton.sides
-    points = [tuple(point) for point in np.round(keypoints * 2**_SUBPIXEL_BITS).astype(int).tolist()]
-    sure = scores > SURE_JOINT
-    limbs = [(a, b) for a, b in skeleton.limbs if sure[a] and sure[b]]
-    dots = [(joint, joint) for joint in np.flatnonzero(sure)]
-    for ends, width in ((limbs, 1), (dots, 4)):
-        for a, b in ends:
-            colour = _SIDE_COLOURS[sides[b] if sides[a] in (sides[b], "") else ""]
-            cv2.line(canvas, points[a], points[b], _OUTLINE, width + 2, cv2.LINE_AA, _SUBPIXEL_BITS)
-            cv2.line(canvas, points[a], points[b], colour, width, cv2.LINE_AA, _SUBPIXEL_BITS)
-    return canvas
 
 
 def draw_heatmaps(pixels: Pixels, heatmaps: Float[np.ndarray, "h w j"]) -> Pixels:

@@ -21,12 +21,14 @@ def main(recipe: str, precision: str, batch_size: int) -> None:
     from kbof_jax.training.parallel import CompiledStep
     from kbof_jax.training.recipes import to_settings
     from kbof_jax.training.steps import Phase
+    from kbof_jax.weights.model_file import ModelInfo
 
     jax.config.update("jax_enable_compilation_cache", False)
     config = kbof_jax.load_recipe(recipe)
     config.precision = precision
     settings = to_settings(config)
-    info, method = setup.describe_model(settings, COCO, "noise"), setup.make_method(settings, COCO, batch_size)
+    info = ModelInfo(settings.model.spec(), COCO, settings.model.input_size, settings.model.sigma, "noise")
+    method = setup.make_method(settings, info, batch_size)
     random, joints = np.random.default_rng(0), (batch_size, len(COCO.joints))
     batch = Batch(
         random.integers(0, 256, (batch_size, *info.input_size, 3), np.uint8),

@@ -42,7 +42,24 @@ MISTAKES = {
     "train --workdir notes": "notes is no run's folder, but holds config.json",
     "train --workdir model": "holds a run with other settings: .*batch_size was 4 and is now 16",
     "train --data data": "Choose a recipe",
-    "train --config coco_w18 --data data": "--init none",
+    "train --config coco_w18 --data data": "Fetch https://huggingface.co/timm/hrnet_w18.*--init none",
+    "train --config starter --config.model.input_size=256,192": "multiples of 14. Try 252,196",
+    "train --config starter --config.model.input_size=210,168": "discriminator needs multiples of 28",
+    "train --config starter --config.model.transformer.frozen_blocks=13": "Try 12",
+    "predict": "required: SOURCE",
+    "predict nowhere.jpg": "nowhere.jpg does not exist",
+    "predict notes": "notes holds no photos",
+    "predict broken.json": "broken.json is not a whole, readable image",
+    "predict data --model nowhere": "no model at nowhere",
+    "predict data --model broken.pth": "Convert it first: kbof import",
+    "predict data --model model --boxes labels": "Cannot read labels",
+    "predict data --detector-size 5": "Try 128",
+    "predict data --model model --out broken.json/out": "Cannot make the folder",
+    "import nowhere.pth --out new.safetensors": "nowhere.pth does not exist",
+    "import broken.pth --out new.safetensors": "broken.pth is damaged",
+    "import broken.pth --out new": "must end in .safetensors",
+    "import broken.pth --out model/model.safetensors": "already exists",
+    "import broken.pth --out new.safetensors --input-size 256": "no height and width",
     COCO_W18: "Pass --data",
     f"{COCO_W18} --data nowhere": "nowhere does not exist",
     f"{COCO_W18} --data notes": "notes has no training labels",
@@ -68,6 +85,10 @@ MISTAKES = {
 @pytest.fixture
 def folder(figures, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KBOF_WEIGHTS", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    (tmp_path / "broken.pth").write_bytes(b"PK")
     (tmp_path / "data").symlink_to(figures)
     shutil.copytree(STORED / "run_v1", tmp_path / "model")
     (tmp_path / "notes").mkdir()
@@ -106,7 +127,12 @@ def test_two_runs_cannot_share_a_folder(folder, capsys):
 
 @pytest.mark.parametrize(
     ("command", "absent"),
-    [("train --help", "numpy"), ("eval --help", "numpy"), ("eval --data data --model model", "tensorflow")],
+    [
+        ("train --help", "numpy"),
+        ("eval --help", "numpy"),
+        ("predict --help", "numpy"),
+        ("eval --data data --model model", "tensorflow"),
+    ],
 )
 def test_commands_import_only_what_they_need(folder, command, absent):
     program = "import sys; from kbof_jax.cli.main import main; sys.exit(main())"

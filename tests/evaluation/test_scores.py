@@ -14,10 +14,12 @@ from kbof_jax.core.poses import Poses
 from kbof_jax.datasets.checks import check_subjects
 from kbof_jax.datasets.layout import open_for_evaluation
 from kbof_jax.evaluation.evaluate import evaluate_model, label_boxes
-from kbof_jax.inference.top_down import TopDown, joints_from_heatmaps
+from kbof_jax.inference.decoding import decode_maps
+from kbof_jax.inference.top_down import TopDown
 from kbof_jax.metrics.suppression import suppress_duplicates
 from kbof_jax.models.arithmetic import Arithmetic
-from kbof_jax.models.specs import BACKBONES, GeneratorSpec
+from kbof_jax.models.generator import Maps
+from kbof_jax.models.specs import HRNETS, GeneratorSpec
 from kbof_jax.weights.model_file import Model, ModelInfo
 from tests.helpers import STORED, perfect_results, read_labels, save_json
 
@@ -54,11 +56,11 @@ class Oracle(TopDown):
     """Puts perfect heatmaps in the place of the network's, for the plain and the mirrored crop."""
 
     def __init__(self, dataset):
-        info = ModelInfo(GeneratorSpec(BACKBONES["w32"]), dataset.skeleton, (256, 192), 2.0, "none")
-        super().__init__(Model(info, {}), Arithmetic(), flip_test=True)
+        info = ModelInfo(GeneratorSpec(HRNETS["w32"], fields="off"), dataset.skeleton, (256, 192), 2.0, "none")
+        super().__init__(Model(info, {}), Arithmetic())
         self.subjects, self.done = dataset.subjects, 0
 
-    def find_joints(self, crops):
+    def find_joints(self, crops, flip_test):
         subjects = self.subjects[np.arange(self.done, self.done + len(crops)) % len(self.subjects)]
         self.done += len(crops)
         upright, ones = box_windows(subjects.boxes, (256, 192)), np.ones(len(crops))
@@ -71,7 +73,7 @@ class Oracle(TopDown):
             cells = jnp.asarray(to_grid(subjects.keypoints, windows, (64, 48))[:, order], jnp.float32)
             weights = joint_weights(cells, jnp.asarray(subjects.flags[:, order] > 0), (64, 48), 2.0)
             heatmaps.append(encode_heatmaps(cells, weights, (64, 48), 2.0))
-        return joints_from_heatmaps(jnp.concatenate(heatmaps), self.info, self.flip_test)
+        return decode_maps(Maps((jnp.concatenate(heatmaps),), ()), self.info, flip_test, False)
 
 
 @pytest.mark.parametrize(("data", "least"), [("figures", 1.0), ("coco_small", 0.97)])

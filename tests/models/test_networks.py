@@ -11,13 +11,13 @@ from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
 from kbof_jax.models.initial import initial_variables, variable_shapes
-from kbof_jax.models.specs import BACKBONES, DiscriminatorSpec, GeneratorSpec, HeadSpec, HRNetSpec
+from kbof_jax.models.specs import HRNETS, DiscriminatorSpec, GeneratorSpec, HeadSpec, HRNetSpec
 from kbof_jax.models.upsampling import deconvolve
 from tests.helpers import assert_trees_close
 
 IMAGE = jax.ShapeDtypeStruct((1, 256, 192, 3), "float32")
 IMAGES = np.random.default_rng(0).normal(size=(4, 32, 32, 3)).astype("f")
-MICRO = GeneratorSpec(BACKBONES["micro"], head=HeadSpec(width=8, dilations=(1, 2, 3)))
+MICRO = GeneratorSpec(HRNETS["micro"], head=HeadSpec(width=8, dilations=(1, 2, 3)))
 
 
 def parameters(spec):
@@ -30,11 +30,11 @@ def start(module, *inputs):
 
 @pytest.mark.parametrize(("name", "count"), [("w18_small", 3_616_675), ("w32", 28_536_113), ("w48", 63_595_745)])
 def test_plain_hrnets_have_the_published_sizes(name, count):
-    assert parameters(GeneratorSpec(BACKBONES[name], "nearest", HeadSpec("off"), "off")) == count
+    assert parameters(GeneratorSpec(HRNETS[name], "nearest", HeadSpec("off"), "off")) == count
 
 
 def test_the_whole_generator_has_about_30_million_weights():
-    assert parameters(GeneratorSpec(BACKBONES["w32"])) == pytest.approx(29.7e6, abs=0.05e6)
+    assert parameters(GeneratorSpec(HRNETS["w32"])) == pytest.approx(29.7e6, abs=0.05e6)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_every_arithmetic_gives_the_same_maps_and_gradients():
 
 
 def test_the_discriminator_sees_the_image_and_no_other_example():
-    module = Discriminator(DiscriminatorSpec(BACKBONES["micro"], head=HeadSpec(width=16, dilations=(1, 2))))
+    module = Discriminator(DiscriminatorSpec(HRNETS["micro"], head=HeadSpec(width=16, dilations=(1, 2))))
     heatmaps, images = np.random.default_rng(1).random((4, 8, 8, 17), "f"), IMAGES[:, :8, :8]
     variables, apply = start(module, heatmaps, images), jax.jit(module.apply)
     assert set(variables) == {"params"}

@@ -12,7 +12,7 @@ from kbof_jax.core.skeleton import COCO
 from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
-from kbof_jax.models.specs import BACKBONES, DiscriminatorSpec, GeneratorSpec, HeadSpec
+from kbof_jax.models.specs import HRNETS, DiscriminatorSpec, GeneratorSpec, HeadSpec
 from kbof_jax.pipeline.batches import Batch
 from kbof_jax.training.method import LossWeights, Method, Network, initial_state
 from kbof_jax.training.parallel import CompiledStep
@@ -22,7 +22,7 @@ from kbof_jax.weights.model_file import ModelInfo
 from tests.helpers import assert_trees_close
 
 SIGMA, TUNED = 1.5, Arithmetic(tuned_for_cpu=True)
-SPEC = GeneratorSpec(replace(BACKBONES["micro"], blocks=1), "nearest", HeadSpec("off"))
+SPEC = GeneratorSpec(replace(HRNETS["micro"], blocks=1), "nearest", HeadSpec("off"))
 # Keeps the raw gradient as its state, since an adaptive optimiser would hide a wrong scale.
 RECORDER = optax.GradientTransformation(
     lambda params: jax.tree.map(jnp.zeros_like, params),
@@ -30,7 +30,7 @@ RECORDER = optax.GradientTransformation(
 )
 METHOD = Method(
     Generator(SPEC, COCO, TUNED),
-    Discriminator(DiscriminatorSpec(BACKBONES["micro"], "nearest", HeadSpec("off")), TUNED),
+    Discriminator(DiscriminatorSpec(HRNETS["micro"], "nearest", HeadSpec("off")), TUNED),
     RECORDER,
     RECORDER,
     SIGMA,
@@ -180,7 +180,7 @@ def test_two_devices_give_the_gradients_statistics_and_k_of_one(state):
 def test_the_step_lowers_for_accelerators_with_plain_bfloat16_convolutions(platform):
     plain, head = Arithmetic(bfloat16=True), HeadSpec(width=16, dilations=(1, 2))
     spec = replace(SPEC, upsampling="gaussian", head=head, field_stages=1)
-    discriminator = Discriminator(DiscriminatorSpec(BACKBONES["micro"], head=head), plain)
+    discriminator = Discriminator(DiscriminatorSpec(HRNETS["micro"], head=head), plain)
     method = replace(METHOD, generator=Generator(spec, COCO, plain), discriminator=discriminator)
     start = initial_state(method, ModelInfo(spec, COCO, (32, 32), SIGMA, "test"), seed=0)
     lowered = jitted(train_step, method).trace(start, BATCH).lower(lowering_platforms=(platform,))

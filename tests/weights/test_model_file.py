@@ -34,7 +34,7 @@ FAULTS = {
     "empty": (lambda: b"", "damaged"),
     "a pickle": (lambda: pickle.dumps({"weights": 1}), "no safetensors file"),
     "foreign": (lambda: safetensors.numpy.save({"w": np.ones(1)}), "not a kbof model"),
-    "newer": (lambda: edited(lambda d, _: d.update(format_version=2)), "format 2.*Upgrade"),
+    "newer": (lambda: edited(lambda d, _: d.update(format_version=3)), "format 3.*Upgrade"),
     "senseless": (lambda: edited(lambda d, _: d.update(sigma="wide")), "sigma must be a number"),
     "incomplete": (lambda: edited(lambda _, t: t.pop(BIAS)), BIAS),
     "misshapen": (lambda: edited(lambda _, t: t.update({BIAS: np.ones(1, "f")})), BIAS),

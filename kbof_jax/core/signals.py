@@ -1,4 +1,4 @@
-"""Letting a run save before Ctrl-C or SIGTERM stops it."""
+"""Letting a command save before Ctrl-C or SIGTERM stops it."""
 
 import signal
 import threading
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run, after it had saved a checkpoint."""
+    """A signal stopped the command, after it had saved its work."""
 
     def __init__(self, signal_number: int) -> None:
         self.signal_number = signal_number

@@ -1,0 +1,97 @@
+"""`kbof predict`."""
+
+import logging
+from argparse import Namespace
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from kbof_jax.cli.loading import load_pose_model
+from kbof_jax.core.errors import UserError, first_few
+from kbof_jax.core.files import make_folder
+from kbof_jax.core.signals import Interrupted, deferred_signals
+from kbof_jax.datasets.photo_boxes import read_photo_boxes
+from kbof_jax.inference.pose_files import CSV_FILE, JSON_FILE, check_folder, open_pose_files
+from kbof_jax.media.drawings import drawing_paths, write_drawing
+from kbof_jax.media.images import Pixels
+from kbof_jax.media.photos import list_photos, read_photo
+from kbof_jax.viz.skeletons import draw_poses
+
+log = logging.getLogger(__name__)
+
+
+def run(options: Namespace) -> None:
+    photos, out = list_photos(*options.sources), options.out or _new_folder()
+    given = None if options.boxes in (None, "detect", "whole") else read_photo_boxes(Path(options.boxes), photos)
+    check_folder(out)
+    _check_any_readable(photos)
+    model = load_pose_model(options)
+    if (options.boxes or model.info.default_boxes) == "detect":
+        _ = model.detector  # a failed download stops the command before it writes anything
+    make_folder(out)
+
+    drawings, unread = drawing_paths(photos, out), []
+    with deferred_signals() as signals, open_pose_files(out, model.skeleton) as files:
+        readings = tqdm(_read_ahead(photos), total=len(photos), unit="photo", leave=False, disable=None)
+        for index, reading in enumerate(readings):
+            if signals:
+                break
+            try:
+                pixels = reading.result()
+            except UserError as error:
+                log.warning(str(error))
+                unread.append(photos[index])
+                continue
+            boxes, scores = (options.boxes, None) if given is None else np.hsplit(given[index], [4])
+            poses = model.predict_pixels(pixels, boxes, None if scores is None else scores[:, 0], options.flip_test)
+            facts: dict[str, object] = {"width": pixels.shape[1], "height": pixels.shape[0]}
+            if not options.no_drawings:
+                write_drawing(drawings[index], draw_poses(pixels, poses, model.skeleton))
+                facts["drawing"] = drawings[index].name
+            files.add(str(photos[index]), poses, **facts)
+
+    pictures = "" if options.no_drawings else f", and {drawings[0] if len(photos) == 1 else 'a drawing of each'}"
+    print(f"Found {_counted(files.people, 'pose')} in {_counted(files.records, 'photo')}.")
+    print(f"Wrote {out / JSON_FILE} and {out / CSV_FILE}{pictures}")
+    if signals:
+        raise Interrupted(signals[0])
+    if unread:
+        raise UserError(
+            f"{len(unread)} of {len(photos)} photos could not be read and are left out: {first_few(unread)}."
+        )
+
+
+def _new_folder() -> Path:
+    """So that no earlier result is lost by default."""
+    folders = (Path("runs", f"predict-{number}" if number > 1 else "predict") for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _check_any_readable(photos: list[Path]) -> None:
+    """With nothing to read, say so before a model loads and before earlier results are replaced."""
+    errors = []
+    for photo in photos:
+        try:
+            read_photo(photo)
+            return
+        except UserError as error:
+            errors.append(error)
+    others = f" Nor can the others be read: {first_few(photos[1:])}." if photos[1:] else ""
+    raise UserError(f"{errors[0]}{others}")
+
+
+def _read_ahead(photos: list[Path]) -> Iterator[Future[Pixels]]:
+    with ThreadPoolExecutor(1) as pool:
+        current = pool.submit(read_photo, photos[0])
+        for photo in photos[1:]:
+            current, previous = pool.submit(read_photo, photo), current
+            yield previous
+        yield current
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

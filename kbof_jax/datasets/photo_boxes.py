@@ -1,0 +1,56 @@
+"""The boxes that a COCO detection results file gives to loose photos."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from kbof_jax.core.errors import UserError, first_few
+from kbof_jax.core.files import read_json
+from kbof_jax.datasets.coco_results import ends_alike
+from kbof_jax.datasets.json_records import has_category, identifier, numbers, records
+
+_PERSON = 1
+
+
+def read_photo_boxes(path: Path, photos: list[Path]) -> list[Float[np.ndarray, "n 5"]]:
+    """For each photo, rows of x, y, width, height and score. Entries for other images are passed over.
+
+    An entry names its photo by `file_name`, or by an `image_id` that is the file's name, as 885 is 000000000885.jpg's.
+    """
+    entries = [(entry, f"{path}: entry {index}") for index, entry in enumerate(records(read_json(path), str(path)))]
+    if len({str(entry["category_id"]) for entry, _ in entries if "category_id" in entry}) > 1:
+        entries = [(entry, where) for entry, where in entries if has_category(entry, _PERSON, where)]
+        if not entries:
+            raise UserError(f"{path} has several categories, and none is COCO's person, {_PERSON}. Keep only one.")
+    by_name, by_id = defaultdict(list), defaultdict(list)
+    for index, photo in enumerate(photos):
+        by_name[photo.name].append(index)
+        by_id[_plain_id(photo.stem)].append(index)
+
+    rows: list[list[list[float]]] = [[] for _ in photos]
+    matched = False
+    for entry, where in entries:
+        if "file_name" in entry:
+            name = Path(str(entry["file_name"]).replace("\\", "/"))
+            found = [index for index in by_name.get(name.name, []) if ends_alike(photos[index].absolute(), name)]
+        else:
+            found = by_id.get(_plain_id(str(identifier(entry, "image_id", where))), [])
+        if len({photos[index] for index in found}) > 1:
+            names = first_few([photos[index] for index in found])
+            raise UserError(f"{where} fits several photos ({names}). Give it a file_name with its folder.")
+        box = numbers(entry.get("bbox"), (4,), f"{where}: 'bbox'")
+        score = numbers(entry.get("score"), (), f"{where}: 'score'")
+        if not 0 <= score <= 1 or box[2:].min() < 0:
+            raise UserError(f"{where} needs a score in 0..1, and a bbox of x, y, width and height. Correct it.")
+        matched |= bool(found)
+        for index in found if box[2:].min() > 0 else []:
+            rows[index].append([*box, float(score)])
+    if entries and not matched:
+        raise UserError(f"No entry of {path} is for these photos. Give each entry the file_name of its photo.")
+    return [np.array(own).reshape(-1, 5) for own in rows]
+
+
+def _plain_id(text: str) -> str:
+    return text.lstrip("0") if text.isdigit() else text

@@ -1,0 +1,35 @@
+"""Keeping the pictures that a model was trained on out of its scores."""
+
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Bool
+
+from kbof_jax.datasets.records import Dataset
+from kbof_jax.media.marks import recognise, split_marks
+from kbof_jax.weights.model_file import ModelInfo
+
+
+def trained_on(info: ModelInfo, dataset: Dataset) -> Bool[np.ndarray, " p"]:
+    """Which of the data set's inspected pictures the model has learned from."""
+    return recognise((picture.mark for picture in dataset.pictures), split_marks(info.training_pictures))
+
+
+def is_all_seen(dataset: Dataset, seen: Bool[np.ndarray, " p"]) -> bool:
+    return bool(
+        seen.any() and seen[dataset.labels.pictures[dataset.labels.scored]].all() and dataset.labels.scored.any()
+    )
+
+
+def leave_out(dataset: Dataset, seen: Bool[np.ndarray, " p"]) -> tuple[Dataset, Bool[np.ndarray, " p"]]:
+    """The data set without those pictures and with a note that says so, and which pictures it keeps.
+
+    Scoring a model on nothing but its training pictures can only be meant as a check of its fit, so they then stay.
+    """
+    if not seen.any():
+        return dataset, ~seen
+    if is_all_seen(dataset, seen):
+        note = "The model was trained on all of these pictures, so the scores show its fit, not its accuracy."
+        return replace(dataset, notes=(*dataset.notes, note)), np.ones_like(seen)
+    note = f"Left out {seen.sum()} of {len(seen)} pictures, because the model was trained on them."
+    return replace(dataset.select_pictures(~seen), notes=(*dataset.notes, note)), ~seen

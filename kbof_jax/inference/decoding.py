@@ -1,0 +1,51 @@
+"""From a model's maps to joints and their scores, in the model's convention."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from kbof_jax.codecs.fields import limb_scores, unflip_fields
+from kbof_jax.codecs.heatmaps import decode_heatmaps, unflip_heatmaps
+from kbof_jax.codecs.imported_heatmaps import decode_classic, decode_udp, shift_classic
+from kbof_jax.codecs.peak_choice import choose_peaks
+from kbof_jax.core.skeleton import Skeleton
+from kbof_jax.models.generator import Maps
+from kbof_jax.weights.model_file import ModelInfo
+
+
+class Joints(NamedTuple):
+    cells: Float[Array, "n j 2"]
+    scores: Float[Array, "n j"]
+    limb_scores: Float[Array, "n c"] | None  # None where the model has no fields
+
+
+def decode_maps(maps: Maps, info: ModelInfo, flip_test: bool, use_fields: bool) -> Joints:
+    """Under the flip test, the second half of the batch are the maps of the mirrored crops."""
+    heatmaps, fields = maps.heatmaps[-1], maps.fields[-1] if maps.fields else None
+    if flip_test:
+        heatmaps = average_heatmaps(heatmaps, info)
+        fields = None if fields is None else _average_fields(fields, info.skeleton)
+    limbs = info.skeleton.limbs
+    if info.convention != "centred":
+        cells, scores = decode_udp(heatmaps) if info.convention == "udp" else decode_classic(heatmaps)
+    elif use_fields and fields is not None:
+        peaks = jax.vmap(choose_peaks, in_axes=(0, 0, None))(heatmaps, fields, limbs)
+        cells, scores = decode_heatmaps(heatmaps, info.sigma, peaks)
+    else:
+        cells, scores = decode_heatmaps(heatmaps, info.sigma)
+    if fields is None:
+        return Joints(cells, scores, None)
+    return Joints(cells, scores, jax.vmap(limb_scores, in_axes=(0, 0, None))(fields, cells, limbs))
+
+
+def average_heatmaps(heatmaps: Array, info: ModelInfo) -> Array:
+    plain, mirrored = jnp.split(heatmaps, 2)
+    unflipped = unflip_heatmaps(mirrored, info.skeleton.mirror_joints or ())
+    return (plain + (shift_classic(unflipped) if info.convention == "classic" else unflipped)) / 2
+
+
+def _average_fields(fields: Array, skeleton: Skeleton) -> Array:
+    plain, mirrored = jnp.split(fields, 2)
+    return (plain + unflip_fields(mirrored, skeleton.mirror_limbs)) / 2 if skeleton.mirror_limbs else plain

@@ -1,0 +1,76 @@
+"""Finding and reading the photos that users bring. Unlike a data set's pictures, they are always turned upright."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from kbof_jax.core.errors import UserError
+from kbof_jax.media.drawings import is_drawing
+from kbof_jax.media.images import MAX_PIXELS, Picture, Pixels, inspect_images, read_picture
+
+# HEIC cannot be read, but is listed so that such photos are reported instead of passed over.
+_HEIC = {".heic", ".heif"}
+_SUFFIXES = {
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".gif",
+    ".avif",
+    ".ppm",
+    ".pgm",
+} | _HEIC
+
+
+def list_photos(*sources: str | os.PathLike) -> list[Path]:
+    """Each file given, and the photos in and below each folder, by name. Hidden files and our drawings are left out."""
+    paths: list[Path] = []
+    for source in map(Path, sources):
+        found = sorted(_photos_below(source)) if source.is_dir() else [source]
+        if not found:
+            raise UserError(f"{source} holds no photos. Give a folder with JPEG, PNG or WebP files.")
+        paths += found
+    return paths
+
+
+def read_photo(path: Path) -> Pixels:
+    (header,) = inspect_images([path])
+    if not isinstance(header, str):
+        try:
+            return read_picture(Picture(path, header.width, header.height, apply_exif=True))
+        except UserError:
+            header = "in a format that cannot be read"
+    if header == "missing":
+        raise UserError(f"{path} does not exist. Check the path.")
+    if path.suffix.lower() in _HEIC:
+        header = "in the HEIC format, which cannot be read"
+    raise UserError(f"{path} is {header}. Give a whole JPEG, PNG or WebP file within {MAX_PIXELS // 10**6} megapixels.")
+
+
+def as_pixels(array: np.ndarray) -> Pixels:
+    """An array of RGB, RGBA or grey pixels as RGB."""
+    channels = array.shape[2] if array.ndim == 3 else 1
+    if array.dtype != np.uint8 or array.ndim not in (2, 3) or channels not in (1, 3, 4) or not array.size:
+        raise UserError(
+            f"An image must be an RGB uint8 array of shape (height, width, 3), not {array.dtype} {array.shape}. "
+            "Give several images as a list."
+        )
+    if array.size // channels > MAX_PIXELS:
+        raise UserError(f"The image is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down.")
+    return np.ascontiguousarray(np.broadcast_to(np.atleast_3d(array)[..., :3], (*array.shape[:2], 3)))
+
+
+def _photos_below(folder: Path) -> Iterable[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        yield from (path for path in paths if path.suffix.lower() in _SUFFIXES and not is_drawing(path))

@@ -1,0 +1,86 @@
+"""What a run starts from: a pretrained backbone, or one of our models."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from kbof_jax.core.errors import UserError
+from kbof_jax.media.marks import join_marks, split_marks
+from kbof_jax.models.specs import HRNETS, HRNetSpec, TransformerSpec
+from kbof_jax.weights import hub
+from kbof_jax.weights.dinov2 import ENCODER, convert_dinov2, resize_positions
+from kbof_jax.weights.hrnet import convert_hrnet, infer_hrnet
+from kbof_jax.weights.model_file import Model, ModelInfo, load_model
+from kbof_jax.weights.torch_layers import Tensors, under, without_collections
+
+log = logging.getLogger(__name__)
+
+_HUB_NAMES = ("timm/", "facebook/")
+
+
+class Start(NamedTuple):
+    info: ModelInfo  # of the model to train
+    tensors: Tensors  # those that do not start at random
+
+
+def load_start(init: str, wanted: ModelInfo) -> Start:
+    """The start that `--init` names, for a run whose settings and data describe the model `wanted`."""
+    if init == "none":
+        return Start(wanted, {})
+    if init.startswith(_HUB_NAMES) and not Path(init).exists():
+        return _from_hub(init, wanted)
+    return _from_model(init, load_model(init), wanted)
+
+
+def _from_hub(repository: str, wanted: ModelInfo) -> Start:
+    try:
+        weights = hub.identify(repository)
+    except UserError as error:
+        raise UserError(f"{error} Or pass --init none for random weights.") from error
+    source, backbone = hub.read(weights), wanted.generator.backbone
+    if isinstance(backbone, TransformerSpec):
+        tensors = under(ENCODER, convert_dinov2(source, backbone, wanted.input_size))
+        return Start(replace(wanted, base=weights if backbone.has_frozen_weights else None), tensors)
+    found = infer_hrnet(source)
+    return Start(_with_hrnet(repository, wanted, found, gated=True), under("backbone", convert_hrnet(source, found)))
+
+
+def _from_model(name: str, model: Model, wanted: ModelInfo) -> Start:
+    old, tensors = model.info, without_collections(model.variables)
+    backbone = old.generator.backbone
+    if isinstance(backbone, HRNetSpec) and isinstance(wanted.generator.backbone, HRNetSpec):
+        info = _with_hrnet(name, wanted, backbone, gated=old.generator.upsampling != "gaussian")
+        if info.generator.upsampling == "nearest" != old.generator.upsampling:
+            raise UserError(f"{name} has learned upsampling. Pass --config.model.upsampling=gaussian.")
+    elif isinstance(backbone, TransformerSpec) and backbone == wanted.generator.backbone:
+        info, positions = replace(wanted, base=old.base), f"{ENCODER}/positions"
+        if info.input_size != old.input_size and old.base:  # as `load_model` will make them
+            tensors[positions] = convert_dinov2(hub.read(old.base), backbone, info.input_size)["positions"]
+        elif info.input_size != old.input_size:
+            tensors[positions] = resize_positions(tensors[positions], backbone.patch, old.input_size, info.input_size)
+    else:
+        raise UserError(f"{name} is another network than this run's. Use its recipe, or pass --init none.")
+
+    same_heads = replace(old.generator, upsampling=info.generator.upsampling) == info.generator
+    if not same_heads or (old.skeleton.joints, old.skeleton.limbs) != (info.skeleton.joints, info.skeleton.limbs):
+        log.info(
+            f"Keeping the backbone of {name}. Its heads or joints differ from this run's, so the heads start anew."
+        )
+        tensors = {path: tensor for path, tensor in tensors.items() if path.startswith("backbone/")}
+    pictures = join_marks(split_marks(old.training_pictures) + split_marks(info.training_pictures))
+    return Start(replace(info, training_pictures=pictures), tensors)
+
+
+def _with_hrnet(name: str, wanted: ModelInfo, backbone: HRNetSpec, gated: bool) -> ModelInfo:
+    """With `gated`, the weights know only nearest upsampling, so the Gaussian kind must begin switched off."""
+    if backbone != wanted.generator.backbone:
+        for key, spec in HRNETS.items():
+            if spec == backbone:
+                raise UserError(f"{name} is another network than this run's. Pass --config.model.backbone={key}.")
+        if any(side % backbone.size_multiple for side in wanted.input_size):
+            raise UserError(f"{name} needs a config.model.input_size in multiples of {backbone.size_multiple}.")
+        log.warning(f"Training the HRNet of {name}, of widths {backbone.widths}, in place of the recipe's.")
+    upsampling = wanted.generator.upsampling
+    upsampling = "gated" if gated and upsampling == "gaussian" else upsampling
+    return replace(wanted, generator=replace(wanted.generator, backbone=backbone, upsampling=upsampling))

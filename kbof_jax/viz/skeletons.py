@@ -1,0 +1,50 @@
+"""Skeletons drawn over pictures: left in orange, right in blue, and unsure joints left out."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from kbof_jax.core.poses import SURE_JOINT, Poses
+from kbof_jax.core.skeleton import Skeleton, canonical_name
+from kbof_jax.media.images import Pixels
+
+_SIDE_COLOURS = {"l": (255, 150, 30), "r": (40, 200, 255), "": (245, 245, 245)}
+_OUTLINE = (20, 20, 20)
+_SUBPIXEL_BITS = 4
+_FACE = {"nose", "eye", "ear"}
+_DRAWN_JOINT = 1.5 * SURE_JOINT
+
+
+def draw_poses(pixels: Pixels, poses: Poses, skeleton: Skeleton) -> Pixels:
+    """A copy with every pose on it. Lines grow with the subject, and large subjects lie on top."""
+    canvas, longest = pixels.copy(), max(pixels.shape[:2])
+    sizes = np.hypot(poses.boxes[:, 2], poses.boxes[:, 3])
+    for index in np.argsort(sizes):
+        width = max(1, round(np.clip(sizes[index] / 110, longest / 700, longest / 170)))
+        _draw(canvas, poses.keypoints[index], poses.keypoint_scores[index], skeleton, width)
+    return canvas
+
+
+def draw_pose(
+    pixels: Pixels, keypoints: Float[np.ndarray, "j 2"], scores: Float[np.ndarray, " j"], skeleton: Skeleton
+) -> Pixels:
+    """A copy of a crop, with one thin skeleton on it."""
+    canvas = pixels.copy()
+    _draw(canvas, keypoints, scores, skeleton, width=1)
+    return canvas
+
+
+def _draw(canvas: Pixels, keypoints: np.ndarray, scores: np.ndarray, skeleton: Skeleton, width: int) -> None:
+    sides, sure = skeleton.sides, scores > _DRAWN_JOINT
+    points = [tuple(point) for point in np.round(keypoints.clip(-1e6, 1e6) * 2**_SUBPIXEL_BITS).astype(int).tolist()]
+    on_face = [bool(_FACE & set(canonical_name(name).split("_"))) for name in skeleton.joints]
+    limbs = [(a, b) for a, b in skeleton.limbs if sure[a] and sure[b]]
+    dots = [(joint, joint) for joint in np.flatnonzero(sure)]
+    rim = 2 * max(1, width // 3)
+    for ends, thickness in ((limbs, width), (dots, 2 * width + 1)):
+        for is_outline in (True, False):
+            for a, b in ends:
+                own = max(1, round(0.55 * thickness)) if on_face[a] or on_face[b] else thickness
+                side = sides[a] or sides[b] if "" in (sides[a], sides[b]) or sides[a] == sides[b] else ""
+                colour = _OUTLINE if is_outline else _SIDE_COLOURS[side]
+                cv2.line(canvas, points[a], points[b], colour, own + rim * is_outline, cv2.LINE_AA, _SUBPIXEL_BITS)
