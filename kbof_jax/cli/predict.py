@@ -54,9 +54,9 @@ def run(options: Namespace) -> None:
                 facts["drawing"] = drawings[index].name
             files.add(str(photos[index]), poses, **facts)
 
-    pictures = "" if options.no_drawings else f", and {drawings[0] if len(photos) == 1 else 'a drawing of each'}"
+    drawn = [] if options.no_drawings else [drawings[0] if len(photos) == 1 else "a drawing of each photo"]
     print(f"Found {_counted(files.people, 'pose')} in {_counted(files.records, 'photo')}.")
-    print(f"Wrote {out / JSON_FILE} and {out / CSV_FILE}{pictures}")
+    print("Wrote", ", ".join(map(str, [out / JSON_FILE, out / CSV_FILE, *drawn])))
     if signals:
         raise Interrupted(signals[0])
     if unread:

@@ -22,7 +22,7 @@ def latest_step(workdir: Path) -> int | None:
 def save(workdir: Path, step: int, state: TrainState) -> None:
     # As NumPy arrays, the state is tied to no set of devices.
     with _checkpointer(workdir) as checkpointer:
-        checkpointer.save(step, jax.device_get(state), force=True)
+        checkpointer.save(step, _stored(state), force=True)
 
 
 def restore(workdir: Path, step: int, like: TrainState) -> TrainState:
@@ -30,12 +30,17 @@ def restore(workdir: Path, step: int, like: TrainState) -> TrainState:
     remedy = "Delete it to resume from the one before, or choose another --workdir."
     try:
         with _checkpointer(workdir) as checkpointer:
-            state: TrainState = checkpointer.load(step, jax.device_get(like))
+            state = like.replace(**checkpointer.load(step, _stored(like)))
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise UserError(f"The checkpoint {path} is damaged ({type(error).__name__}). {remedy}") from error
     if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, like):  # Orbax does not check
         raise UserError(f"The checkpoint {path} is of another network. {remedy}")
     return state
+
+
+def _stored(state: TrainState) -> dict[str, Any]:
+    """The state's parts by name. One with no frozen weights has no entry for them."""
+    return jax.device_get({name: part for name, part in vars(state).items() if name != "base" or part})
 
 
 def _checkpointer(workdir: Path) -> Any:

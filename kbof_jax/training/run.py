@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from kbof_jax.core.errors import UserError
+from kbof_jax.core.skeleton import COCO
 from kbof_jax.datasets.figures import write_figures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.unseen import leave_out, trained_on
@@ -74,14 +75,15 @@ def open_run(
         log.info(f"{workdir} has already finished its {done} steps.")
         return None
 
-    training, validation = splits or _figures(settings, workdir)
-    batch_size = setup.choose_batch_size(stored["batch_size"] if stored else settings.batch_size)
-    info = setup.describe_model(settings, training)
+    info = setup.describe_model(settings, splits[0].skeleton if splits else COCO)
     if done:
         info = run_folder.read_model_info(workdir) or info
     else:
         info, tensors = load_start(settings.init, info)
-        run_folder.write_model_info(workdir, info)
+    training, validation = splits or _figures(settings, workdir)
+    info = setup.with_training_data(info, training)
+    run_folder.write_model_info(workdir, info)
+    batch_size = setup.choose_batch_size(stored["batch_size"] if stored else settings.batch_size)
     unseen, _ = leave_out(validation, trained_on(info, validation))
     for note in unseen.notes[len(validation.notes) :]:
         log.warning(f"{validation.name}: {note}")

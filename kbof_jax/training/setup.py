@@ -1,15 +1,18 @@
 """From settings to the parts of a run. Every mistake that can be found before compiling is found here."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from kbof_jax.core.errors import UserError
+from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.datasets.checks import check_subjects
 from kbof_jax.datasets.layout import open_for_training
 from kbof_jax.datasets.records import Dataset
-from kbof_jax.media.marks import join_marks
+from kbof_jax.media.marks import join_marks, split_marks
 from kbof_jax.models.arithmetic import choose_arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
@@ -45,19 +48,17 @@ def open_data(data: Path, settings: Settings) -> tuple[Dataset, Dataset]:
     return training, validation
 
 
-def describe_model(settings: Settings, training: Dataset) -> ModelInfo:
-    skeleton = training.skeleton
-    mirrors = settings.augment.enabled and settings.augment.flip > 0 and skeleton.mirror_joints is not None
-    return ModelInfo(
-        settings.model.spec(),
-        skeleton,
-        settings.model.input_size,
-        settings.model.sigma,
-        training.name,
-        mirrors,
-        default_boxes="detect" if settings.data and skeleton.is_human else "whole",
-        training_pictures=join_marks(training.pictures[index].mark for index in training.subjects.pictures),
-    )
+def describe_model(settings: Settings, skeleton: Skeleton) -> ModelInfo:
+    model, augment = settings.model, settings.augment
+    mirrors = augment.enabled and augment.flip > 0 and skeleton.mirror_joints is not None
+    boxes: Any = "detect" if settings.data and skeleton.is_human else "whole"
+    return ModelInfo(model.spec(), skeleton, model.input_size, model.sigma, "", mirrors, default_boxes=boxes)
+
+
+def with_training_data(info: ModelInfo, training: Dataset) -> ModelInfo:
+    marks = [training.pictures[index].mark for index in training.subjects.pictures]
+    pictures = join_marks(split_marks(info.training_pictures) + marks)
+    return replace(info, training_data=training.name, training_pictures=pictures)
 
 
 def make_method(settings: Settings, info: ModelInfo, batch_size: int) -> Method:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kbof_jax.core.errors import UserError
-from kbof_jax.media.marks import join_marks, split_marks
 from kbof_jax.models.specs import HRNETS, HRNetSpec, TransformerSpec
 from kbof_jax.weights import hub
 from kbof_jax.weights.dinov2 import ENCODER, convert_dinov2, resize_positions
@@ -68,8 +67,7 @@ def _from_model(name: str, model: Model, wanted: ModelInfo) -> Start:
             f"Keeping the backbone of {name}. Its heads or joints differ from this run's, so the heads start anew."
         )
         tensors = {path: tensor for path, tensor in tensors.items() if path.startswith("backbone/")}
-    pictures = join_marks(split_marks(old.training_pictures) + split_marks(info.training_pictures))
-    return Start(replace(info, training_pictures=pictures), tensors)
+    return Start(replace(info, training_pictures=old.training_pictures), tensors)
 
 
 def _with_hrnet(name: str, wanted: ModelInfo, backbone: HRNetSpec, gated: bool) -> ModelInfo:

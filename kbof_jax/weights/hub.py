@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,13 +56,15 @@ def fetch(repository: str) -> Path:
     own_copy = _own_copy(repository)
     if own_copy.is_file():
         return own_copy
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read when the client is imported
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
         cached = try_to_load_from_cache(repository, _FILE)
         if isinstance(cached, str):
             return Path(cached)
-        log.info(f"Downloading {repository}. This happens once.")
+        if sys.stderr.isatty():  # it heads the client's progress bar
+            log.info(f"Downloading {repository}. This happens once.")
         return Path(hf_hub_download(repository, _FILE))
     except Exception as error:  # the hub's client and its HTTP library raise many kinds
         raise UserError(

@@ -1,6 +1,7 @@
 """The model file: a generator's weights in safetensors, with all that is needed to use them as JSON metadata."""
 
 import json
+import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -115,6 +116,8 @@ def read_info(path: Path, text: str | None) -> ModelInfo:
             f"{path} has model format {version}, but this version reads up to {FORMAT_VERSION}. Upgrade kbof-jax."
         )
     info = from_plain(ModelInfo, description, f"{path}: model")
+    if not re.fullmatch(r"[A-Za-z0-9+/]*={0,2}", info.training_pictures) or len(info.training_pictures) % 4:
+        raise UserError(f"{path} has a damaged list of training pictures. Copy it again.")
     if version == 1 and info.skeleton.is_human and not info.training_data.startswith("figures/"):
         return replace(info, default_boxes="detect")
     return info

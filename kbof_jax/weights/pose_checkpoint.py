@@ -1,5 +1,6 @@
 """Turning an HRNet pose checkpoint, from its authors or from MMPose, into one of our models."""
 
+import hashlib
 import re
 from dataclasses import asdict
 from pathlib import Path
@@ -56,12 +57,17 @@ def import_checkpoint(
         skeleton,
         size,
         sigma=2.0,  # MMPose decodes with this blur whatever the targets' was
-        training_data=f"that of {path.name}",
+        training_data=training_data_of(path),
         convention=convention or _convention(config, names, is_mmpose, path, notes),
         default_boxes="detect" if skeleton.is_human else "whole",
     )
     info = from_plain(ModelInfo, asdict(info), str(path))  # checks it as loading will
     return assemble(info, {f"{collection_of(name)}/{name}": tensor for name, tensor in tensors.items()}, path), notes
+
+
+def training_data_of(checkpoint: Path) -> str:
+    with checkpoint.open("rb") as file:
+        return f"that of the imported checkpoint with SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 def _state_and_meta(saved: Any, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

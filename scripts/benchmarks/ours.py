@@ -21,13 +21,12 @@ def main(recipe: str, precision: str, batch_size: int) -> None:
     from kbof_jax.training.parallel import CompiledStep
     from kbof_jax.training.recipes import to_settings
     from kbof_jax.training.steps import Phase
-    from kbof_jax.weights.model_file import ModelInfo
 
     jax.config.update("jax_enable_compilation_cache", False)
     config = kbof_jax.load_recipe(recipe)
     config.precision = precision
     settings = to_settings(config)
-    info = ModelInfo(settings.model.spec(), COCO, settings.model.input_size, settings.model.sigma, "noise")
+    info = setup.describe_model(settings, COCO)
     method = setup.make_method(settings, info, batch_size)
     random, joints = np.random.default_rng(0), (batch_size, len(COCO.joints))
     batch = Batch(

@@ -1,8 +1,11 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from kbof_jax.codecs.fields import encode_fields, limb_scores, line_integral, unflip_fields
+from kbof_jax.codecs.heatmaps import encode_heatmaps, highest_cells
+from kbof_jax.codecs.peak_choice import choose_peaks
 from kbof_jax.core.skeleton import COCO
 from tests.helpers import assert_pure
 
@@ -94,3 +97,16 @@ def test_a_perfect_limb_scores_1_and_a_reversed_one_minus_1(directions):
     assert limb_scores(fields, ends, limb)[0] == pytest.approx(1)
     assert limb_scores(fields, ends[::-1], limb)[0] == pytest.approx(-1)
     assert limb_scores(fields, jnp.full((2, 2), 5.0), limb)[0] == 0
+
+
+def test_the_fields_choose_the_wrist_that_the_forearm_leads_to():
+    random = np.random.default_rng(0)
+    keypoints, weights = jnp.asarray(random.integers(3, 20, (17, 2)), jnp.float32), jnp.ones(17)
+    fields, _ = encode_fields(keypoints, weights, COCO.limbs, (32, 32), 1.5)
+    heatmaps = 0.6 * encode_heatmaps(keypoints, weights, (32, 32), 1.5)
+    wrist = COCO.joints.index("left_wrist")
+    heatmaps = heatmaps.at[29, 29, wrist].set(0.7)  # a stranger's, and higher
+    assert highest_cells(heatmaps)[0][wrist].tolist() == [29, 29]
+    cells, heights = jax.jit(choose_peaks, static_argnums=2)(heatmaps, fields, COCO.limbs)
+    np.testing.assert_array_equal(cells, keypoints)
+    np.testing.assert_allclose(heights, 0.6)

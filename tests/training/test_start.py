@@ -70,6 +70,7 @@ def test_an_imported_model_is_scored_and_starts_a_run_with_the_papers_heads(figu
     tensors = {name: tensor for name, tensor in pose_checkpoint(17).items() if not name.startswith(shallow)}
     safetensors.numpy.save_file(tensors, checkpoint)
     assert main(["import", str(checkpoint), "--out", str(imported)]) == 0
+    assert main(["import", str(checkpoint), "--out", str(imported), "--convention", "udp"]) == 0
     assert main(["eval", "--model", str(imported), "--data", str(figures), "--out", str(tmp_path)]) == 0
     assert json.loads((tmp_path / "metrics.json").read_text())["protocol"]["predictions"] == 6
 
