@@ -3,7 +3,16 @@ import numpy as np
 import pytest
 
 from kbof_jax.codecs.heatmaps import decode_heatmaps, encode_heatmaps
-from kbof_jax.core.crop import box_windows, clip_boxes, grid_to_image, to_grid, to_image, vary_windows, window_areas
+from kbof_jax.core.crop import (
+    align_windows,
+    box_windows,
+    clip_boxes,
+    grid_to_image,
+    to_grid,
+    to_image,
+    vary_windows,
+    window_areas,
+)
 from kbof_jax.media.crops import warp
 
 
@@ -62,3 +71,12 @@ def test_pixels_move_as_points_do():
         crop = warp(image, matrix, (256, 192))[..., 0]
         centre = [np.average(axis, weights=crop) for axis in np.mgrid[:256, :192][::-1]]
         np.testing.assert_allclose(centre, point, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("convention", "formula"), [("udp", lambda u, n: u / (n - 1)), ("classic", lambda u, n: u / n)]
+)
+def test_imported_conventions_follow_their_formulas(convention, formula):
+    windows, cells = box_windows(np.array([[10.0, 20, 60, 80]]), (256, 192)), np.array([[[0, 0], [47, 63], [3.3, 9.1]]])
+    expected = (40, 60) + (formula(cells, np.array([48, 64])) - 0.5) * (75, 100)
+    np.testing.assert_allclose(to_image(cells, align_windows(windows, (64, 48), convention), (64, 48)), expected)

@@ -38,7 +38,7 @@ def test_a_step_depends_on_neither_earlier_steps_nor_the_batch_size(figures):
 
 
 def test_keypoints_follow_the_window_and_swap_sides_in_a_mirror(figures):
-    plan = plan_for(figures, batch_size=60, half_body=0.3)
+    plan = plan_for(figures, batch_size=60, half_body=0.3, shift=0.1)
     (pictures, windows), keypoints, *_ = plan.batch(0)
     truth = plan.dataset.labels.keypoints[[plan.dataset.pictures.index(picture) for picture in pictures]]
     mirrored = np.linalg.det(windows[:, :, :2]) < 0
@@ -55,6 +55,16 @@ def test_augmentation_keeps_to_its_limits_and_can_be_switched_off(figures):
     assert (zoom.min(), zoom.max(), degrees.min(), degrees.max()) == pytest.approx((0.75, 1.25, -60, 60))
     assert (degrees != 0).mean() == pytest.approx(0.6, abs=0.04)
     assert len(np.unique(plain, axis=0)) == 6
+
+
+def test_shifts_and_erased_rectangles_keep_to_their_limits(figures):
+    varied, plain = (plan_for(figures, 2000, **more).batch(0) for more in ({"shift": 0.1, "erase": 0.3}, {}))
+    dataset = plan_for(figures).dataset
+    sides = dataset.subjects.boxes[[dataset.pictures.index(picture) for picture in plain.request.pictures], 2:]
+    shifts = (varied.request.windows - plain.request.windows)[:, :, 2] / sides
+    assert (shifts.min(), shifts.max()) == pytest.approx((-0.2, 0.2)) and plain.erased is None
+    assert (varied.erased[:, 2] > varied.erased[:, 0]).mean() == pytest.approx(0.3, abs=0.04)
+    assert varied.erased.min() >= 0 and varied.erased.max() <= 1
 
 
 def test_half_body_crops_centre_on_one_half(figures):

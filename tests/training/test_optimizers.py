@@ -38,3 +38,19 @@ def test_a_short_run_warms_up_for_a_tenth_and_a_linear_one_falls_over_the_second
     linear = OptimizerSettings(schedule="linear")
     assert [phase_at(linear, step, 100).adversarial for step in (9, 10)] == [0, 1]
     assert [phase_at(linear, step, 100).rate for step in (10, 50, 75, 99)] == pytest.approx([1, 1, 0.5, 0.02])
+
+
+def test_decay_and_the_backbones_rate_reach_the_right_weights():
+    settings = OptimizerSettings("adam", 0.1, backbone_rate=0.5, weight_decay=0.2)
+    layer = {"matrix": np.full(1, 3, "f"), "bias": np.full(1, 3, "f")}
+    params, (optimizer, _) = {"encoder": layer, "head": layer}, make_optimizers(settings, batch_size=8)
+    updates, _ = optimizer.update(params, optimizer.init(params), params)
+    steps = [updates[part][name].item() for part in ("head", "encoder") for name in ("bias", "matrix")]
+    assert steps == pytest.approx([-0.1, -0.16, -0.05, -0.08], rel=1e-4)
+
+
+def test_clipping_makes_a_huge_gradient_act_as_one_at_the_limit():
+    optimizer, _ = make_optimizers(OptimizerSettings(max_gradient_norm=5.0), batch_size=8)
+    _, state = optimizer.update({"w": np.array([3, 4], "f")}, optimizer.init({"w": np.zeros(2, "f")}))
+    limit, huge = (optimizer.update({"w": np.array([4, 3], "f") * size}, state)[0]["w"] for size in (1, 1000))
+    np.testing.assert_allclose(huge, limit, rtol=1e-5)

@@ -12,7 +12,7 @@ from kbof_jax.core.skeleton import COCO
 from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
-from kbof_jax.models.specs import HRNETS, DiscriminatorSpec, GeneratorSpec, HeadSpec
+from kbof_jax.models.specs import HRNETS, DiscriminatorSpec, GeneratorSpec, HeadSpec, TransformerSpec
 from kbof_jax.pipeline.batches import Batch
 from kbof_jax.training.method import LossWeights, Method, Network, initial_state
 from kbof_jax.training.parallel import CompiledStep
@@ -64,7 +64,9 @@ def d(a, b, weights):
 
 def test_gradients_are_those_of_equations_15_and_16_at_the_old_parameters(state):
     images, targets = make_images(METHOD, BATCH), make_targets(METHOD, BATCH)
-    small, weights = images.reshape(4, 8, 4, 8, 4, 3).mean(axis=(2, 4)), targets.joint_weights
+    taps = np.maximum(4 - np.abs(np.arange(32) - 4 * np.arange(8)[:, None] - 1.5), 0)  # a triangle round each cell
+    taps /= taps.sum(axis=1, keepdims=True)
+    small, weights = np.einsum("ah,nhwc,bw->nabc", taps, images, taps), targets.joint_weights
 
     def reconstruction(params, heatmaps):
         masked = heatmaps * weights[:, None, None]
@@ -177,9 +179,10 @@ def test_two_devices_give_the_gradients_statistics_and_k_of_one(state):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_step_lowers_for_accelerators_with_plain_bfloat16_convolutions(platform):
+@pytest.mark.parametrize("backbone", [SPEC.backbone, TransformerSpec(8, 2, 2, 8, 2, 1, 2, 4)], ids=["hrnet", "dinov2"])
+def test_the_step_lowers_for_accelerators_with_plain_bfloat16_convolutions(platform, backbone):
     plain, head = Arithmetic(bfloat16=True), HeadSpec(width=16, dilations=(1, 2))
-    spec = replace(SPEC, upsampling="gaussian", head=head, field_stages=1)
+    spec = replace(SPEC, backbone=backbone, upsampling="gated", head=head, field_stages=1)
     discriminator = Discriminator(DiscriminatorSpec(HRNETS["micro"], head=head), plain)
     method = replace(METHOD, generator=Generator(spec, COCO, plain), discriminator=discriminator)
     start = initial_state(method, ModelInfo(spec, COCO, (32, 32), SIGMA, "test"), seed=0)
@@ -198,3 +201,32 @@ def test_colour_factors_change_brightness_contrast_and_saturation():
     np.testing.assert_allclose(rgb(0.5, 1.0, 1.0), crops / 2, atol=1e-3)
     np.testing.assert_allclose(rgb(1.0, 0.0, 1.0), 0 * crops + crops.mean(axis=(1, 2, 3), keepdims=True), atol=1e-2)
     np.testing.assert_allclose(rgb(1.0, 1.0, 0.0), 0 * crops + crops.mean(axis=3, keepdims=True), atol=1e-3)
+
+
+def test_erasing_paints_its_rectangle_alone():
+    rectangles = np.array([[0.25, 0.5, 0.5, 1], *[[0.3, 0.3, 0.3, 0.3]] * 3], "f")
+    expected = np.array(make_images(METHOD, BATCH))
+    expected[0, 16:, 8:16] = 0
+    np.testing.assert_array_equal(make_images(METHOD, BATCH._replace(erased=rectangles)), expected)
+
+
+def test_absent_joints_are_pushed_towards_blank_maps_by_their_weight(state):
+    images, targets = make_images(METHOD, BATCH), make_targets(METHOD, BATCH)
+    maps, _ = METHOD.generator.apply(state.generator_variables, images, True, mutable=True)
+    labelled = d(maps.heatmaps[0], targets.heatmaps, targets.joint_weights)
+    absent = d(maps.heatmaps[0], 0, 1 - targets.joint_weights)
+    method = replace(METHOD, weights=LossWeights(absent_weight=0.25))
+    metrics = jitted(generator_step, method)(state.replace(discriminator=None), BATCH)[2]
+    assert absent > 0.1 * labelled and metrics["heatmap_loss"] == pytest.approx(labelled + absent / 4, rel=1e-4)
+
+
+@pytest.mark.parametrize(("rank", "frozen", "tuned"), [(0, 0, "matrix"), (2, 1, "adapter_up")])
+def test_a_transformer_trains_in_full_or_through_adapters_on_two_devices(rank, frozen, tuned):
+    spec = replace(SPEC, backbone=TransformerSpec(8, 2, 2, 8, rank, frozen, 2, 4), fields="off")
+    method = replace(METHOD, generator=Generator(spec, COCO, TUNED), discriminator=None)
+    old = initial_state(method, ModelInfo(spec, COCO, (32, 32), SIGMA, "test"), seed=0)
+    step = CompiledStep(method, jax.devices()[:2], old, BATCH)
+    new = step(step.place(old), BATCH, Phase())[0]
+    assert np.abs(new.generator.optimizer_state["backbone"]["encoder"]["tuned"]["each"]["widen"][tuned]).max() > 0
+    assert (old.base is None) == (rank == 0)
+    jax.tree.map(np.testing.assert_array_equal, new.base, old.base)

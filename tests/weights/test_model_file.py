@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import kbof_jax
 from kbof_jax.core.errors import UserError
-from kbof_jax.weights.model_file import load_model, save_model
-from tests.helpers import STORED, assert_trees_close
+from kbof_jax.training.recipes import to_settings
+from kbof_jax.weights.model_file import BUILT_IN, load_model, save_model
+from tests.helpers import ASTRONAUT, STORED, assert_trees_close
 
 FILE = STORED / "run_v1" / "model.safetensors"
 
@@ -36,6 +38,8 @@ FAULTS = {
     "foreign": (lambda: safetensors.numpy.save({"w": np.ones(1)}), "not a kbof model"),
     "newer": (lambda: edited(lambda d, _: d.update(format_version=3)), "format 3.*Upgrade"),
     "senseless": (lambda: edited(lambda d, _: d.update(sigma="wide")), "sigma must be a number"),
+    "bad pictures": (lambda: edited(lambda d, _: d.update(training_pictures="abc")), "training pictures"),
+    "unbuildable": (lambda: edited(lambda d, _: d.update(input_size=[20, 20])), "cannot be built"),
     "incomplete": (lambda: edited(lambda _, t: t.pop(BIAS)), BIAS),
     "misshapen": (lambda: edited(lambda _, t: t.update({BIAS: np.ones(1, "f")})), BIAS),
     "not finite": (lambda: edited(lambda _, t: t.update({BIAS: np.full(17, np.nan, "f")})), BIAS),
@@ -48,3 +52,15 @@ def test_a_bad_file_is_refused_by_name(tmp_path, fault):
     (tmp_path / "bad.safetensors").write_bytes(content())
     with pytest.raises(UserError, match=f"bad.safetensors.*{message}"):
         load_model(tmp_path / "bad.safetensors")
+
+
+def test_the_stored_model_of_format_2_predicts_as_it_did():
+    """tests/stored/README.md says how it was made."""
+    poses = kbof_jax.load(STORED / "model_v2.safetensors", "float32").predict(ASTRONAUT)
+    np.testing.assert_allclose(poses.keypoints[0], json.loads((STORED / "model_v2.json").read_text()), atol=0.05)
+
+
+def test_starter_is_small_and_is_the_network_of_its_recipe(dinov2_weights):
+    info, recipe = load_model("starter").info, to_settings(kbof_jax.load_recipe("starter")).model
+    assert BUILT_IN["starter"].stat().st_size <= 12e6 and info.base == dinov2_weights
+    assert (info.generator, info.input_size, info.sigma) == (recipe.spec(), recipe.input_size, recipe.sigma)
