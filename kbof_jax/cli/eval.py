@@ -33,7 +33,7 @@ def run(options: Namespace) -> None:
         write_json(options.out / METRICS_FILE, evaluation.metrics)
         copy = options.out / _PREDICTIONS_FILE
         if not (options.predictions and copy.exists() and copy.samefile(options.predictions)):
-            write_predictions(copy, evaluation.predictions, dataset)
+            write_predictions(copy, evaluation.predictions, evaluation.dataset)
         print(f"Wrote {options.out / METRICS_FILE} and {copy}")
 
 
@@ -76,7 +76,7 @@ def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
         dataset = check_pictures(dataset, np.concatenate([with_boxes, dataset.subjects.pictures]))
 
     seen = trained_on(model.info, dataset) & (not options.keep_trained_on)
-    if seen.all() if not dataset.labels.scored.any() else is_all_seen(dataset, seen) and options.model in BUILT_IN:
+    if options.model in BUILT_IN and is_all_seen(dataset, seen):
         raise UserError(
             f"{options.model} was trained on all {seen.sum()} pictures of {dataset.name}, so leaving them out leaves "
             "nothing to score. Give other --data, or pass --keep-trained-on."

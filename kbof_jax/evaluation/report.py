@@ -10,6 +10,7 @@ METRICS_FILE = "metrics.json"
 
 
 class Evaluation(NamedTuple):
+    dataset: Dataset  # as it was scored, which is what the predictions' pictures count in
     predictions: Predictions
     metrics: dict[str, Any]  # as `metrics.json` holds them; only the protocol where the data has no labels
 
@@ -26,7 +27,7 @@ def score_predictions(predictions: Predictions, dataset: Dataset, protocol: dict
         "pck_threshold": PCK_THRESHOLD,
         "notes": list(dataset.notes),
     }
-    return Evaluation(predictions, scores | {"protocol": protocol | facts})
+    return Evaluation(dataset, predictions, scores | {"protocol": protocol | facts})
 
 
 def summarise(metrics: dict[str, Any]) -> str:

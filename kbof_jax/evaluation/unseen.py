@@ -16,9 +16,9 @@ def trained_on(info: ModelInfo, dataset: Dataset) -> Bool[np.ndarray, " p"]:
 
 
 def is_all_seen(dataset: Dataset, seen: Bool[np.ndarray, " p"]) -> bool:
-    return bool(
-        seen.any() and seen[dataset.labels.pictures[dataset.labels.scored]].all() and dataset.labels.scored.any()
-    )
+    """Whether leaving those out would leave nothing to score, or in unlabelled data nothing to predict."""
+    labelled = dataset.labels.pictures[dataset.labels.scored]
+    return bool(seen.any() and (seen[labelled] if len(labelled) else seen).all())
 
 
 def leave_out(dataset: Dataset, seen: Bool[np.ndarray, " p"]) -> tuple[Dataset, Bool[np.ndarray, " p"]]:

@@ -217,7 +217,8 @@ def test_absent_joints_are_pushed_towards_blank_maps_by_their_weight(state):
     absent = d(maps.heatmaps[0], 0, 1 - targets.joint_weights)
     method = replace(METHOD, weights=LossWeights(absent_weight=0.25))
     metrics = jitted(generator_step, method)(state.replace(discriminator=None), BATCH)[2]
-    assert absent > 0.1 * labelled and metrics["heatmap_loss"] == pytest.approx(labelled + absent / 4, rel=1e-4)
+    assert absent > 0.1 * labelled
+    np.testing.assert_allclose(metrics["heatmap_loss"], labelled + absent / 4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("rank", "frozen", "tuned"), [(0, 0, "matrix"), (2, 1, "adapter_up")])
