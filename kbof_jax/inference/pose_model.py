@@ -80,7 +80,7 @@ class PoseModel:
             poses = poses[self.top_down.distinct(poses)]
             return poses[poses.scores > 0]
         if isinstance(boxes, str):
-            boxes = np.array([[0, 0, pixels.shape[1], pixels.shape[0]]], float)
+            return self.top_down.predict_whole(pixels, flip_test)
         return self.top_down.predict(
             pixels, boxes, np.ones(len(boxes)) if box_scores is None else box_scores, flip_test
         )

@@ -1,6 +1,7 @@
 """Top-down prediction: one crop for each box."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from kbof_jax.weights.model_file import Model, ModelInfo
 Scores = Float[np.ndarray, " n"]
 
 _CPU_BATCH_PIXELS = 50_000
+_CLOSER_LOOKS, _BOX_OVER_JOINTS, _CLEARLY_SURER = 3, 1.2, 1.1
 
 
 class TopDown:
@@ -48,6 +50,25 @@ class TopDown:
         matrices = grid_to_image(self._windows(boxes, size), size)
         batches = (np.stack([warp_smoothly(pixels, m, size) for m in matrices[part]]) for part in self._parts(boxes))
         return self._poses(batches, boxes, box_scores, flip_test)
+
+    def predict_whole(self, pixels: Pixels, flip_test: bool) -> Poses:
+        """The pose of a picture's one subject.
+
+        A model knows only subjects that fill their box. So it looks again, round the joints that it found, for as long
+        as that makes it clearly surer.
+        """
+        whole, certain = np.array([[0, 0, pixels.shape[1], pixels.shape[0]]], float), np.ones(1)
+        best = self.predict(pixels, whole, certain, flip_test)
+        for _ in range(_CLOSER_LOOKS):
+            joints = best.keypoints[0, best.keypoint_scores[0] > SURE_JOINT]
+            if len(joints) < 2 or (sides := _BOX_OVER_JOINTS * np.ptp(joints, axis=0)).max() < 1:
+                break
+            centre = (joints.min(axis=0) + joints.max(axis=0)) / 2
+            closer = self.predict(pixels, np.array([[*(centre - sides / 2), *sides]]), certain, flip_test)
+            if closer.keypoint_scores.mean() < _CLEARLY_SURER * best.keypoint_scores.mean():
+                break
+            best = closer
+        return replace(best, boxes=whole)
 
     def predict_files(self, pictures: Sequence[Picture], boxes: Boxes, box_scores: Scores, flip_test: bool) -> Poses:
         """A pose for each box, whose picture stands at the same place in `pictures`."""

@@ -33,6 +33,14 @@ def test_paths_arrays_lists_and_folders_agree(small, tmp_path):
     assert small.predict([]) == [] and "detector" not in vars(small)
 
 
+def test_a_subject_that_does_not_fill_its_picture_gets_a_closer_look(starter):
+    poses = starter.predict(np.pad(astronaut(), ((400, 400), (500, 300), (0, 0))), boxes="whole")
+    assert poses.boxes.tolist() == [[0, 0, 1312, 1312]]
+    once = starter.predict(np.pad(astronaut(), ((400, 400), (500, 300), (0, 0))), boxes=poses.boxes)
+    closer, single = (np.abs(p.keypoints[0, :3] - (500, 400) - list(FACE.values())).mean() for p in (poses, once))
+    assert closer < min(4, single)
+
+
 def test_no_boxes_give_no_poses(small):
     poses = small.predict(astronaut(), boxes=[])
     assert [array.shape for array in vars(poses).values()] == [(0, 17, 2), (0, 17), (0,), (0, 4), (0, 19)]
