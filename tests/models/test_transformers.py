@@ -98,3 +98,12 @@ def test_detr_matches_transformers(detr_weights):
         assert reference(f"{name}_person").max() > 0.99
         np.testing.assert_allclose(jax.nn.softmax(logits[0])[:, 1], reference(f"{name}_person"), atol=1e-3)
         np.testing.assert_allclose(boxes[0], reference(f"{name}_boxes"), atol=1e-3)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_detector_lowers_for_accelerators(platform):
+    plain, images, real = Arithmetic(bfloat16=True), np.zeros((1, 64, 64, 3), "f"), np.ones((1, 2, 2), bool)
+    module = Detr(plain, DetrSpec((2, 1, 1, 2), 4, 8, 8, 2, 2, 3, 5))
+    weights = fix_weights(initial_variables(module, np.random.default_rng(0), images, real), plain)
+    lowered = jax.jit(module.apply).trace(as_variables(weights), images, real).lower(lowering_platforms=(platform,))
+    assert [(out.shape, out.dtype) for out in lowered.out_info] == [((1, 3, 5), "f"), ((1, 3, 4), "f")]
