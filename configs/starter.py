@@ -36,4 +36,5 @@ def get_config() -> ConfigDict:
     config.augment.half_body = 0.2
     config.augment.erase = 0.3
     config.augment.colour = 0.3
+    config.augment.mild_ending = 0.15
     return config

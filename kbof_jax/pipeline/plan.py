@@ -1,7 +1,7 @@
 """Which example each step sees, and how it is augmented: a pure function of the seed and the step."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, NamedTuple
 
@@ -16,6 +16,7 @@ from kbof_jax.media.crops import CropRequest
 
 Chance = Annotated[float, Within(0, 1)]
 
+_MILD = 1 / 3
 _LOWER_BODY = ("hip", "knee", "ankle")
 _UPPER_HALF_CHANCE = 0.7
 _HALF_BODY_MIN_JOINTS = 9
@@ -34,6 +35,11 @@ class Augmentation:
     half_body: Chance = 0.0
     erase: Chance = 0.0  # of painting over a rectangle
     colour: Annotated[float, Within(0, 0.9)] = 0.0  # the limit of changes to brightness, contrast and saturation
+    mild_ending: Chance = 0.0  # the last share of the run, in which crops look more like those of prediction
+
+    def mild(self) -> "Augmentation":
+        names = ("scale", "rotation", "shift", "half_body", "erase", "colour")
+        return replace(self, **{name: _MILD * getattr(self, name) for name in names})
 
 
 class PlannedBatch(NamedTuple):
@@ -54,6 +60,7 @@ class Plan:
     map_size: Size
     batch_size: int
     seed: int
+    steps: float = math.inf  # the run's length, once it is known
 
     def steps_for(self, epochs: float) -> int:
         return math.ceil(epochs * len(self.dataset.subjects) / self.batch_size)
@@ -61,6 +68,8 @@ class Plan:
     def batch(self, step: int) -> PlannedBatch:
         skeleton, count = self.dataset.skeleton, len(self.dataset.subjects)
         augment = self.augmentation if self.augmentation.enabled else Augmentation(False, 0.0, 0.0, 0.0)
+        if step + 1 > (1 - augment.mild_ending) * self.steps:
+            augment = augment.mild()
         places = range(step * self.batch_size, (step + 1) * self.batch_size)
         draws = np.array([_epoch_draws(self.seed, place // count, count)[place % count] for place in places]).T
         index, zoom, turn, turns, flips, halves, upper = draws[:7]

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ def train(config: ConfigDict, workdir: str | Path, started: float | None = None)
             run, state, done = opened
             steps = run.steps or steps_within(run, state, deadline=started + 60 * (settings.minutes or 0))
             run.write_config(steps)
-            with closing(batches(run.plan, range(done, steps), settings.input.engine)) as stream:
+            with closing(batches(replace(run.plan, steps=steps), range(done, steps), settings.input.engine)) as stream:
                 first = next(stream)  # the input starts up while the step compiles
                 run.step.wait()
                 with closing(Logs(workdir, done, steps)) as logs:

@@ -67,6 +67,12 @@ def test_shifts_and_erased_rectangles_keep_to_their_limits(figures):
     assert varied.erased.min() >= 0 and varied.erased.max() <= 1
 
 
+def test_only_the_ending_is_mild(figures):
+    plan = replace(plan_for(figures, 200, mild_ending=0.2, colour=0.3), steps=10)
+    limits = [np.abs(plan.batch(step).colour - 1).max() for step in (0, 7, 8, 9)]
+    assert limits == pytest.approx([0.3, 0.3, 0.1, 0.1], abs=0.01)
+
+
 def test_half_body_crops_centre_on_one_half(figures):
     keypoints = plan_for(figures, batch_size=300, half_body=1.0).batch(0).keypoints
     upper, lower = (np.isclose(half.mean(axis=1), [5.5, 7.5]).all(axis=1) for half in np.split(keypoints, [11], axis=1))
