@@ -58,7 +58,7 @@ def add_predict(commands: Any) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: a new runs/predict folder)")
     parser.add_argument("--flip-test", action="store_true", help="average with the mirrored crop: slower, a bit better")
     parser.add_argument("--no-drawings", action="store_true", help="write only poses.json and poses.csv")
-    _add_detector(parser)
+    _add_prediction(parser)
     _add_precision(parser, default="auto")
 
 
@@ -100,7 +100,7 @@ def add_eval(commands: Any) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write metrics.json and predictions.json")
     parser.add_argument("--no-flip-test", action="store_true", help="do not average with the mirrored crop")
     parser.add_argument("--keep-trained-on", action="store_true", help="also score pictures that the model has learned")
-    _add_detector(parser)
+    _add_prediction(parser)
     _add_precision(parser, default="auto")
 
 
@@ -132,7 +132,13 @@ def _add_data(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("--images", type=Path, metavar="DIR", help="the pictures' folder, if not beside the labels")
 
 
-def _add_detector(parser: argparse.ArgumentParser) -> None:
+def _add_prediction(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--decoder",
+        choices=("highest", "fields"),
+        default="highest",
+        help="each joint takes its highest peak (the default), or the one that fits the fields best",
+    )
     parser.add_argument("--detector-size", type=int, metavar="PIXELS", help="raise it to find smaller people")
     parser.add_argument(
         "--detector-threshold", type=float, metavar="SCORE", help="the least score of a person, in 0..1"

@@ -13,4 +13,4 @@ def load_pose_model(options: Namespace) -> "PoseModel":
     detector = {
         name: value for name, value in vars(options).items() if name.startswith("detector_") and value is not None
     }
-    return load(options.model, options.precision, **detector)
+    return load(options.model, options.precision, decoder=options.decoder, **detector)

@@ -11,10 +11,11 @@ from kbof_jax.codecs.fields import Limbs, link_scores
 
 _PEAKS = 3
 _ROUNDS = 4
+_LIMB_WEIGHT = 0.25  # 1 and 3 scored lower
 
 
 def choose_peaks(
-    heatmaps: Float[Array, "h w j"], fields: Float[Array, "h w k"], limbs: Limbs, limb_weight: float = 0.5
+    heatmaps: Float[Array, "h w j"], fields: Float[Array, "h w k"], limbs: Limbs
 ) -> tuple[Float[Array, "j 2"], Float[Array, " j"]]:
     """The cells and heights of one pose's peaks: those with the best sum of heights and weighted line integrals.
 
@@ -27,7 +28,7 @@ def choose_peaks(
 
     first, second = np.array(limbs).T
     pair = jax.vmap(jax.vmap(link_scores, (None, None, 1)), (None, 1, None))
-    links = limb_weight * jnp.moveaxis(pair(fields, cells[first], cells[second]), -1, 0)
+    links = _LIMB_WEIGHT * jnp.moveaxis(pair(fields, cells[first], cells[second]), -1, 0)
     # A message runs along each limb in each direction; the second half are the first half reversed.
     senders, receivers = np.concatenate([first, second]), np.concatenate([second, first])
     links, messages = jnp.concatenate([links, links.mT]), jnp.zeros((len(senders), _PEAKS))

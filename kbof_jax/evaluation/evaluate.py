@@ -49,6 +49,7 @@ def evaluate_model(
     protocol: dict[str, Any] = {
         "boxes": box_source,
         "flip_test": flip_test and predictor.can_flip,
+        "decoder": predictor.decoder,
         "precision": predictor.arithmetic.operands,
     }
     return score_predictions(predictions, dataset, protocol)

@@ -1,6 +1,6 @@
 """From a model's maps to joints and their scores, in the model's convention."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.models.generator import Maps
 from kbof_jax.weights.model_file import ModelInfo
 
+Decoder = Literal["highest", "fields"]  # which of its peaks a joint takes
+
 
 class Joints(NamedTuple):
     cells: Float[Array, "n j 2"]
@@ -21,7 +23,7 @@ class Joints(NamedTuple):
     limb_scores: Float[Array, "n c"] | None  # None where the model has no fields
 
 
-def decode_maps(maps: Maps, info: ModelInfo, flip_test: bool, use_fields: bool) -> Joints:
+def decode_maps(maps: Maps, info: ModelInfo, flip_test: bool, decoder: Decoder) -> Joints:
     """Under the flip test, the second half of the batch are the maps of the mirrored crops."""
     heatmaps, fields = maps.heatmaps[-1], maps.fields[-1] if maps.fields else None
     if flip_test:
@@ -30,7 +32,7 @@ def decode_maps(maps: Maps, info: ModelInfo, flip_test: bool, use_fields: bool) 
     limbs = info.skeleton.limbs
     if info.convention != "centred":
         cells, scores = decode_udp(heatmaps) if info.convention == "udp" else decode_classic(heatmaps)
-    elif use_fields and fields is not None:
+    elif decoder == "fields" and fields is not None:
         peaks = jax.vmap(choose_peaks, in_axes=(0, 0, None))(heatmaps, fields, limbs)
         cells, scores = decode_heatmaps(heatmaps, info.sigma, peaks)
     else:

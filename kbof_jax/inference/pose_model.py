@@ -12,13 +12,14 @@ from kbof_jax.core.crop import Boxes
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.poses import Poses
 from kbof_jax.core.typed import from_plain
+from kbof_jax.inference.decoding import Decoder
 from kbof_jax.inference.detector import Detector, DetectorSettings
 from kbof_jax.inference.top_down import Scores, TopDown
 from kbof_jax.media.images import Pixels
 from kbof_jax.media.photos import as_pixels, list_photos, read_photo
 from kbof_jax.models.arithmetic import Precision, choose_arithmetic
 from kbof_jax.viz.skeletons import draw_poses
-from kbof_jax.weights.model_file import Model, load_model
+from kbof_jax.weights.model_file import load_model
 
 Source = str | os.PathLike | np.ndarray
 
@@ -30,17 +31,20 @@ def load(
     precision: Precision = "auto",
     detector_size: int = DetectorSettings.size,
     detector_threshold: float = DetectorSettings.threshold,
+    decoder: Decoder = "highest",
 ) -> "PoseModel":
     """Load a built-in model by name, a `.safetensors` file, or a run's folder."""
     detector = from_plain(DetectorSettings, {"size": detector_size, "threshold": detector_threshold}, "detector")
     precision = from_plain(Precision, precision, "precision")  # type: ignore[arg-type]
-    return PoseModel(load_model(model if isinstance(model, str) else Path(model)), precision, detector)
+    decoder = from_plain(Decoder, decoder, "decoder")  # type: ignore[arg-type]
+    weights = load_model(model if isinstance(model, str) else Path(model))
+    return PoseModel(TopDown(weights, choose_arithmetic(precision), decoder), detector)
 
 
 class PoseModel:
-    def __init__(self, model: Model, precision: Precision, detector: DetectorSettings) -> None:
-        self.info, self.skeleton = model.info, model.info.skeleton
-        self.top_down, self._detector_settings = TopDown(model, choose_arithmetic(precision)), detector
+    def __init__(self, top_down: TopDown, detector: DetectorSettings) -> None:
+        self.info, self.skeleton = top_down.info, top_down.info.skeleton
+        self.top_down, self._detector_settings = top_down, detector
 
     @cached_property
     def detector(self) -> Detector:

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from kbof_jax.core.crop import Affine, Boxes, align_windows, box_windows, grid_to_image, to_image, window_areas
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.poses import SURE_JOINT, Poses
-from kbof_jax.inference.decoding import Joints, decode_maps
+from kbof_jax.inference.decoding import Decoder, Joints, decode_maps
 from kbof_jax.media.crops import CropRequest, Crops, cut_crops, warp_smoothly
 from kbof_jax.media.images import Picture, Pixels
 from kbof_jax.metrics.suppression import suppress_duplicates
@@ -32,8 +32,11 @@ _CLOSER_LOOKS, _BOX_OVER_JOINTS, _CLEARLY_SURER = 3, 1.2, 1.1
 class TopDown:
     """A model, ready to predict."""
 
-    def __init__(self, model: Model, arithmetic: Arithmetic, use_fields: bool = False) -> None:
-        self.info, self.arithmetic, self.use_fields = model.info, arithmetic, use_fields
+    def __init__(self, model: Model, arithmetic: Arithmetic, decoder: Decoder = "highest") -> None:
+        self.info, self.arithmetic, self.decoder = model.info, arithmetic, decoder
+        self.has_fields = bool(self.info.generator.field_directions and self.info.skeleton.limbs)
+        if decoder == "fields" and not self.has_fields:
+            raise UserError("This model has no fields to choose its peaks by. Use the decoder 'highest'.")
         self._weights = fix_weights(model.variables, arithmetic)
         # One fixed size, so nothing compiles twice. A CPU gains little from more than one full-size crop.
         height, width = self.info.input_size
@@ -84,7 +87,7 @@ class TopDown:
         return suppress_duplicates(poses, areas, self.info.skeleton.sigmas)
 
     def find_joints(self, crops: Crops, flip_test: bool) -> Joints:
-        options = flip_test and self.can_flip, self.use_fields
+        options = flip_test and self.can_flip, self.decoder
         return _find_joints(self.info, self.arithmetic, *options, self._weights, crops)
 
     def _windows(self, boxes: Boxes, grid: tuple[int, int]) -> Affine:
@@ -95,8 +98,7 @@ class TopDown:
 
     def _poses(self, batches: Iterable[Crops], boxes: Boxes, box_scores: Scores, flip_test: bool) -> Poses:
         skeleton, map_size = self.info.skeleton, self.info.map_size
-        has_fields = self.info.generator.field_directions and skeleton.limbs
-        joints, limbs = len(skeleton.joints), np.zeros((0, len(skeleton.limbs))) if has_fields else None
+        joints, limbs = len(skeleton.joints), np.zeros((0, len(skeleton.limbs))) if self.has_fields else None
         found: list[tuple] = [(np.zeros((0, joints, 2)), np.zeros((0, joints)), limbs)]
         for crops in batches:
             padded = np.pad(crops, ((0, self.batch_size - len(crops)), (0, 0), (0, 0), (0, 0)))
@@ -113,10 +115,10 @@ class TopDown:
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _find_joints(
-    info: ModelInfo, arithmetic: Arithmetic, flip_test: bool, use_fields: bool, weights: Any, crops: Array
+    info: ModelInfo, arithmetic: Arithmetic, flip_test: bool, decoder: Decoder, weights: Any, crops: Array
 ) -> Joints:
     images = normalise_pixels(jnp.concatenate([crops, crops[:, :, ::-1]]) if flip_test else crops)
     maps: Any = Generator(without_adapters(info.generator), info.skeleton, arithmetic).apply(
         as_variables(weights), images
     )
-    return decode_maps(maps, info, flip_test, use_fields)
+    return decode_maps(maps, info, flip_test, decoder)

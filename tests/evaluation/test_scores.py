@@ -73,7 +73,7 @@ class Oracle(TopDown):
             cells = jnp.asarray(to_grid(subjects.keypoints, windows, (64, 48))[:, order], jnp.float32)
             weights = joint_weights(cells, jnp.asarray(subjects.flags[:, order] > 0), (64, 48), 2.0)
             heatmaps.append(encode_heatmaps(cells, weights, (64, 48), 2.0))
-        return decode_maps(Maps((jnp.concatenate(heatmaps),), ()), self.info, flip_test, False)
+        return decode_maps(Maps((jnp.concatenate(heatmaps),), ()), self.info, flip_test, "highest")
 
 
 @pytest.mark.parametrize(("data", "least"), [("figures", 1.0), ("coco_small", 0.97)])

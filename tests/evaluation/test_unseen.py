@@ -65,6 +65,6 @@ def test_starter_is_never_scored_on_its_training_pictures(coco_small, dinov2_wei
 
 def test_starter_scores_well_on_unseen_photos(coco_small, dinov2_weights, detr_weights, tmp_path):
     words = first_pictures(coco_small, "val2017", 20, tmp_path / "labels.json")
-    for boxes in ("labels", "detect"):
-        metrics, _ = evaluate(tmp_path / boxes, *words, "--boxes", boxes)
+    for boxes, decoder in (("labels", "fields"), ("detect", "highest")):
+        metrics, _ = evaluate(tmp_path / boxes, *words, "--boxes", boxes, "--decoder", decoder)
         assert metrics["AP"] > 0.5 and metrics["protocol"]["left_out_as_trained_on"] == 0
