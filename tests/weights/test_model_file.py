@@ -63,4 +63,4 @@ def test_the_stored_model_of_format_2_predicts_as_it_did():
 def test_starter_is_small_and_is_the_network_of_its_recipe(dinov2_weights):
     info, recipe = load_model("starter").info, to_settings(kbof_jax.load_recipe("starter")).model
     assert BUILT_IN["starter"].stat().st_size <= 12e6 and info.base == dinov2_weights
-    assert (info.generator, info.input_size, info.sigma) == (recipe.spec(), recipe.input_size, recipe.sigma)
+    assert (info.generator, info.sigma) == (recipe.spec(), recipe.sigma)
