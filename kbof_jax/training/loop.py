@@ -83,6 +83,7 @@ def _take_steps(run: Run, state: TrainState, stream: Iterator[Batch], steps: ran
 def _validate(run: Run, state: TrainState, step: int, logs: Logs) -> dict[str, float | None]:
     model = Model(run.info, jax.tree.map(np.array, state.generator_variables))
     metrics = evaluate_model(run.predictor(model), run.unseen, label_boxes(run.unseen), "labels").metrics
+    metrics["protocol"]["left_out_as_trained_on"] = len(run.validation.pictures) - len(run.unseen.pictures)
     previews = draw_previews(run.method.generator, model, run.validation)
     for name, pixels in previews.items():
         logs.write_picture(step, name, pixels)

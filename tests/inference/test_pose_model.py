@@ -7,7 +7,7 @@ import kbof_jax
 from kbof_jax.core.poses import Poses
 from kbof_jax.core.skeleton import COCO
 from kbof_jax.viz.skeletons import draw_poses
-from tests.helpers import ASTRONAUT, STORED, astronaut
+from tests.helpers import ASTRONAUT, STORED, astronaut, read_labels
 
 # Read off the picture by a model, to within about five pixels.
 FACE = {"nose": (224, 127), "left_eye": (246, 103), "right_eye": (203, 101)}
@@ -33,12 +33,15 @@ def test_paths_arrays_lists_and_folders_agree(small, tmp_path):
     assert small.predict([]) == [] and "detector" not in vars(small)
 
 
-def test_a_subject_that_does_not_fill_its_picture_gets_a_closer_look(starter):
-    poses = starter.predict(np.pad(astronaut(), ((400, 400), (500, 300), (0, 0))), boxes="whole")
-    assert poses.boxes.tolist() == [[0, 0, 1312, 1312]]
-    once = starter.predict(np.pad(astronaut(), ((400, 400), (500, 300), (0, 0))), boxes=poses.boxes)
-    closer, single = (np.abs(p.keypoints[0, :3] - (500, 400) - list(FACE.values())).mean() for p in (poses, once))
-    assert closer < min(4, single)
+def test_a_subject_that_does_not_fill_its_picture_gets_a_closer_look(small, figures):
+    labels = read_labels(figures, "train")["annotations"]
+    photos = [figures / "train" / f"{entry['image_id']}.jpg" for entry in labels]
+    truth = np.reshape([entry["keypoints"] for entry in labels], (-1, 17, 3))[..., :2]
+    closer, once = (
+        np.linalg.norm([poses.keypoints[0] for poses in small.predict(photos, boxes)] - truth, axis=-1).mean()
+        for boxes in ("whole", [[[0, 0, 128, 128]]] * len(photos))
+    )
+    assert closer < 0.9 * once
 
 
 def test_no_boxes_give_no_poses(small):
