@@ -1,3 +1,4 @@
+import json
 import os
 import tempfile
 from pathlib import Path
@@ -22,10 +23,18 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
 @pytest.fixture(scope="session")
-def coco_small():
-    if not (SHARED_DATA / "coco-small").is_dir():
-        pytest.skip("needs ../shared/data/coco-small")
-    return SHARED_DATA / "coco-small"
+def shared():
+    def folder(name):
+        if not (SHARED_DATA / name).is_dir():
+            pytest.skip(f"needs ../shared/data/{name}")
+        return SHARED_DATA / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def coco_small(shared):
+    return shared("coco-small")
 
 
 @pytest.fixture(scope="session")
@@ -39,10 +48,20 @@ def figures(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def hrnet_reference():
-    if not (SHARED_DATA / "reference" / "hrnet").is_dir():
-        pytest.skip("needs ../shared/data/reference/hrnet")
-    return SHARED_DATA / "reference" / "hrnet"
+def hrnet_reference(shared):
+    return shared("reference/hrnet")
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    """Runs `kbof eval` into tmp_path/out, and gives its metrics."""
+    from kbof_jax.cli.main import main
+
+    def run(*words):
+        assert main(["eval", *map(str, words), "--out", str(tmp_path / "out")]) == 0
+        return json.loads((tmp_path / "out" / "metrics.json").read_text())
+
+    return run
 
 
 def _on_the_hub(repository):

@@ -1,10 +1,12 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import jax
 import numpy as np
+import yaml
 from PIL import Image
 
 from tests.seeded_weights import seeded_weights
@@ -93,3 +95,32 @@ def pose_checkpoint(joints):
         name: shape for name, shape in shapes.items() if name.startswith(("conv", "bn", "layer", "tran", "stage"))
     }
     return seeded_weights(backbone | {"final_layer.weight": (joints, 18, 1, 1), "final_layer.bias": (joints,)})
+
+
+def write_yolo(coco, folder, splits=("train", "val"), **description):
+    """The labels of a COCO folder in YOLO's layout, converted the way that Ultralytics' script does it."""
+    for split in splits:
+        document = read_labels(coco, split)
+        shutil.copytree(coco / split, folder / "images" / split)
+        (folder / "labels" / split).mkdir(parents=True)
+        images = {image["id"]: image for image in document["images"]}
+        for entry in document["annotations"]:
+            image, (x, y, w, h) = images[entry["image_id"]], entry["bbox"]
+            size = np.array([image["width"], image["height"], 1])
+            box = np.array([x + w / 2, y + h / 2, w, h]) / np.tile(size[:2], 2)
+            numbers = [*box, *(np.reshape(entry["keypoints"], (-1, 3)) / size).ravel()]
+            with (folder / "labels" / split / image["file_name"]).with_suffix(".txt").open("a") as file:
+                print(0, *(f"{number:.9f}" for number in numbers), file=file)
+    joints = document["categories"][0]["keypoints"]
+    facts = {split: f"images/{split}" for split in splits} | {"kpt_shape": [len(joints), 3], "names": {0: "person"}}
+    facts |= {"kpt_names": {0: joints}} | description
+    (folder / "data.yaml").write_text(yaml.safe_dump({key: value for key, value in facts.items() if value}))
+    return folder
+
+
+def assert_same_records(a, b, areas=True):
+    assert (a.skeleton, a.category_ids, a.image_ids) == (b.skeleton, b.category_ids, b.image_ids)
+    assert [picture.mark for picture in a.pictures] == [picture.mark for picture in b.pictures]
+    for name, array in vars(a.labels).items():
+        if areas or name != "areas":
+            np.testing.assert_allclose(array, getattr(b.labels, name), atol=1e-4, err_msg=name)

@@ -7,17 +7,22 @@ from typing import Any
 
 from kbof_jax.core.errors import UserError
 
+TAKE_OVERRIDES = ("train", "check")
+
 _OVERRIDE = "--config."
 _MODEL = "'starter', a .safetensors file, or a run's folder"
+_RECIPE = "a recipe's name, or a Python file with get_config()"
 
 _TRAIN_EXAMPLES = """\
-recipes: demo (the default), starter, coco_w18, coco_w32, coco_w48_384, hrnet_w32_baseline
+recipes: finetune (the default with --data), demo (the default without), starter,
+         coco_w18, coco_w32, coco_w48_384, mpii_w32, hrnet_w32_baseline
 
 Any setting can be overridden with --config.KEY=VALUE; docs/training.md lists them.
 Run the same command again to resume.
 
 examples:
   kbof train
+  kbof train --data my-export --minutes 10
   kbof train --config coco_w18 --init none --data coco --minutes 30
   kbof train --config.batch_size=32 --config.model.fields=off --workdir runs/no-fields
 """
@@ -28,6 +33,20 @@ examples:
   kbof predict photo.jpg
   kbof predict holiday/ --out holiday-poses
   kbof predict crops/ --model runs/fish --boxes whole
+"""
+_CHECK_EXAMPLES = """\
+It writes labels.png, skeleton.png, crops.png, skeleton.yaml and check.json.
+The exit status is 0 if training can go ahead, and 2 if it cannot.
+
+examples:
+  kbof check my-export
+  kbof check labels.json --images photos/ --skeleton skeleton.yaml
+"""
+_PREPARE_EXAMPLES = """\
+This is never required. `train` and `eval` read the folder as --data, and tfds.builder_from_directory loads it.
+
+example:
+  kbof prepare coco --out coco-shards
 """
 _IMPORT_EXAMPLES = """\
 It needs no PyTorch, and runs no code from the file.
@@ -53,7 +72,7 @@ def add_predict(commands: Any) -> None:
         "--boxes",
         metavar="detect|whole|FILE",
         help="detect people (the default for a model of people), take each photo as one subject (the default for "
-        "others), or read a COCO detection results file",
+        "others), or read them from COCO labels or detection results",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: a new runs/predict folder)")
     parser.add_argument("--flip-test", action="store_true", help="average with the mirrored crop: slower, a bit better")
@@ -74,8 +93,8 @@ def add_import(commands: Any) -> None:
 
 def add_train(commands: Any) -> None:
     parser = _add_command(commands, "train", "Train a model, or resume a run.", _TRAIN_EXAMPLES)
-    parser.add_argument("--config", metavar="NAME|FILE", help="a recipe's name, or a Python file with get_config()")
-    _add_data(parser, required=False)
+    parser.add_argument("--config", metavar="NAME|FILE", help=_RECIPE)
+    _add_data(parser, "--data")
     parser.add_argument("--workdir", type=Path, metavar="DIR", help="the run's folder (default: runs/RECIPE)")
     parser.add_argument(
         "--init", metavar="MODEL", help="a model or hub weights to start from, or 'none' for random weights"
@@ -86,22 +105,41 @@ def add_train(commands: Any) -> None:
     _add_precision(parser, default=None)
 
 
+def add_check(commands: Any) -> None:
+    parser = _add_command(commands, "check", "Show what training would make of a data set.", _CHECK_EXAMPLES)
+    _add_data(parser, "data")
+    parser.add_argument("--config", metavar="NAME|FILE", help=f"{_RECIPE} (default: finetune)")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: a new runs/check folder)")
+
+
+def add_prepare(commands: Any) -> None:
+    parser = _add_command(commands, "prepare", "Write a data set as TFDS shards.", _PREPARE_EXAMPLES)
+    _add_data(parser, "data")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
+
+
 def add_eval(commands: Any) -> None:
-    parser = _add_command(commands, "eval", "Score a model or a predictions file by COCO's protocol.", _EVAL_EXAMPLES)
+    parser = _add_command(commands, "eval", "Score a model or a predictions file against labels.", _EVAL_EXAMPLES)
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("--model", help=_MODEL)
-    subject.add_argument("--predictions", type=Path, metavar="FILE", help="COCO keypoint results, scored as they stand")
-    _add_data(parser, required=True)
+    subject.add_argument(
+        "--predictions", type=Path, metavar="FILE", help="COCO results or MPII's .mat, scored as they stand"
+    )
+    _add_data(parser, "--data", required=True)
+    parser.add_argument("--split", choices=("train", "validation", "test"), help="of a folder (default: validation)")
     parser.add_argument(
         "--boxes",
         metavar="labels|detect|FILE",
         help="the labels' own boxes (the default), the person detector's, or a COCO detection results file",
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write metrics.json and predictions.json")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write metrics.json and the predictions")
     parser.add_argument("--no-flip-test", action="store_true", help="do not average with the mirrored crop")
     parser.add_argument("--keep-trained-on", action="store_true", help="also score pictures that the model has learned")
     _add_prediction(parser)
     _add_precision(parser, default="auto")
+
+
+COMMANDS = (add_predict, add_check, add_train, add_eval, add_import, add_prepare)
 
 
 def take_overrides(words: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
@@ -127,9 +165,12 @@ def _add_command(commands: Any, name: str, summary: str, examples: str) -> argpa
     )
 
 
-def _add_data(parser: argparse.ArgumentParser, required: bool) -> None:
-    parser.add_argument("--data", type=Path, required=required, help="a COCO data set's folder, or one annotation file")
+def _add_data(parser: argparse.ArgumentParser, name: str, **options: Any) -> None:
+    kinds = "a folder or file of COCO, YOLO pose or MPII labels, or a prepared folder"
+    parser.add_argument(name, type=Path, metavar="DATA", help=kinds, **options)
     parser.add_argument("--images", type=Path, metavar="DIR", help="the pictures' folder, if not beside the labels")
+    parser.add_argument("--skeleton", type=Path, metavar="FILE", help="joint names, limbs, flip pairs or sigmas to use")
+    parser.add_argument("--category", metavar="NAME|ID", help="the keypoint category to use, if there are several")
 
 
 def _add_prediction(parser: argparse.ArgumentParser) -> None:

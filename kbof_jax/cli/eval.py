@@ -2,27 +2,28 @@
 
 import logging
 from argparse import Namespace
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
-from kbof_jax.cli.loading import load_pose_model
+from kbof_jax.cli.loading import load_pose_model, source_of
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import make_folder, write_json
-from kbof_jax.datasets.checks import check_pictures, check_subjects
 from kbof_jax.datasets.coco_results import read_detections, read_predictions, write_predictions
+from kbof_jax.datasets.label_checks import check_labels
 from kbof_jax.datasets.layout import open_for_evaluation
+from kbof_jax.datasets.mpii_results import read_mat_predictions, write_mat_predictions
+from kbof_jax.datasets.picture_checks import check_pictures, check_subjects
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.report import METRICS_FILE, Evaluation, score_predictions, summarise
 
 log = logging.getLogger(__name__)
 
-_PREDICTIONS_FILE = "predictions.json"
+_WRITERS = {"predictions.json": write_predictions, "predictions.mat": write_mat_predictions}
 
 
 def run(options: Namespace) -> None:
-    dataset = open_for_evaluation(options.data, options.images)
+    dataset = open_for_evaluation(source_of(options), options.split)
     if options.out:
         _prepare_output(options)
     evaluation = _of_predictions(options, dataset) if options.predictions else _of_model(options, dataset)
@@ -31,17 +32,18 @@ def run(options: Namespace) -> None:
     print(summarise(evaluation.metrics))
     if options.out:
         write_json(options.out / METRICS_FILE, evaluation.metrics)
-        copy = options.out / _PREDICTIONS_FILE
-        if not (options.predictions and copy.exists() and copy.samefile(options.predictions)):
-            write_predictions(copy, evaluation.predictions, evaluation.dataset)
-        print(f"Wrote {options.out / METRICS_FILE} and {copy}")
+        files = [options.out / name for name in _WRITERS if name.endswith(".json") or dataset.format == "MPII"]
+        for file in files:
+            if not (options.predictions and file.exists() and file.samefile(options.predictions)):
+                _WRITERS[file.name](file, evaluation.predictions, evaluation.dataset)
+        print("Wrote", ", ".join(map(str, [options.out / METRICS_FILE, *files])))
 
 
 def _prepare_output(options: Namespace) -> None:
     out: Path = options.out
     if (out / "checkpoints").exists():
         raise UserError(f"{out} is a run's folder, whose {METRICS_FILE} would be lost. Try --out {out / 'eval'}.")
-    written = {(out / name).resolve() for name in (METRICS_FILE, _PREDICTIONS_FILE)}
+    written = {(out / name).resolve() for name in (METRICS_FILE, *_WRITERS)}
     for given in (options.data, options.boxes):
         if given and Path(given).resolve() in written:
             raise UserError(f"Writing to {out} would replace {given}. Choose another --out.")
@@ -54,40 +56,37 @@ def _of_predictions(options: Namespace, dataset: Dataset) -> Evaluation:
     if not dataset.labels.scored.any():
         raise UserError(f"{dataset.name} has no labelled keypoints to score against. Give labelled --data.")
     protocol = {"boxes": None, "flip_test": None, "predictions_file": options.predictions.name}
-    return score_predictions(read_predictions(options.predictions, dataset), dataset, protocol)
+    read = read_mat_predictions if options.predictions.suffix.lower() == ".mat" else read_predictions
+    return score_predictions(read(options.predictions, dataset), dataset, protocol)
 
 
 def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
     # Imported here, as scoring a file needs no Flax.
-    from kbof_jax.evaluation.evaluate import detected_boxes, evaluate_model, joint_order, label_boxes
-    from kbof_jax.evaluation.unseen import is_all_seen, leave_out, trained_on
+    from kbof_jax.evaluation.evaluate import evaluate_model, joint_order
+    from kbof_jax.evaluation.unseen import is_all_seen, trained_on
     from kbof_jax.weights.model_file import BUILT_IN
 
+    source = options.boxes or "labels"
     if not dataset.labels.scored.any() and not options.out:
         raise UserError(f"{dataset.name} has no labelled keypoints. To get results without a score, pass --out.")
-    source = options.boxes or "labels"
+    if dataset.format == "MPII" and source != "labels":
+        raise UserError("MPII is scored on its own crops, with no detector. Leave out --boxes.")
+    if source == "detect" and len(dataset.category_ids) > 1:
+        raise UserError(f"{dataset.name} has several categories, and the detector finds people. Pass --category.")
     given = None if source in ("labels", "detect") else read_detections(Path(source), dataset)
     model = load_pose_model(options)
     joint_order(model.skeleton, dataset)
-    if source == "labels":
-        dataset = check_subjects(dataset)
-    else:
-        with_boxes = np.arange(len(dataset.pictures)) if given is None else given.pictures
-        dataset = check_pictures(dataset, np.concatenate([with_boxes, dataset.subjects.pictures]))
+    if source != "labels" or dataset.format == "MPII":
+        dataset = check_pictures(dataset, np.arange(len(dataset.pictures)) if given is None else given.pictures)
+    if dataset.labels.scored.any() or (source == "labels" and dataset.format != "MPII"):
+        dataset = check_labels(check_subjects(dataset))
 
-    seen = trained_on(model.info, dataset) & (not options.keep_trained_on)
-    if options.model in BUILT_IN and is_all_seen(dataset, seen):
+    seen = trained_on(model.info, dataset)
+    if options.model in BUILT_IN and not options.keep_trained_on and is_all_seen(dataset, seen):
         raise UserError(
             f"{options.model} was trained on all {seen.sum()} pictures of {dataset.name}, so leaving them out leaves "
             "nothing to score. Give other --data, or pass --keep-trained-on."
         )
-    dataset, kept = leave_out(dataset, seen)
-    if given is not None:
-        detections = given.select_pictures(kept)
-    else:
-        detections = detected_boxes(model.detector, dataset) if source == "detect" else label_boxes(dataset)
-    evaluation = evaluate_model(model.top_down, dataset, detections, Path(source).name, not options.no_flip_test)
-    evaluation.metrics["protocol"]["left_out_as_trained_on"] = None if options.keep_trained_on else int((~kept).sum())
-    if source == "detect":
-        evaluation.metrics["protocol"]["detector"] = asdict(model.detector.settings)
-    return evaluation
+    boxes = model.detector if source == "detect" else given
+    flip_test = not options.no_flip_test
+    return evaluate_model(model.top_down, dataset, boxes, Path(source).name, flip_test, options.keep_trained_on)

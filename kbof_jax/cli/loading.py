@@ -1,10 +1,16 @@
-"""The model that `predict` and `eval` are given."""
+"""The model and the data that commands are given."""
 
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from kbof_jax.datasets.source import Source
+
 if TYPE_CHECKING:
     from kbof_jax.inference.pose_model import PoseModel
+
+
+def source_of(options: Namespace) -> Source:
+    return Source(options.data, options.images, options.skeleton, options.category)
 
 
 def load_pose_model(options: Namespace) -> "PoseModel":

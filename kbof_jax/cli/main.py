@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     parser = _Parser(prog="kbof", description="2D pose estimation in JAX.", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for add in (arguments.add_predict, arguments.add_train, arguments.add_eval, arguments.add_import):
+    for add in arguments.COMMANDS:
         add(commands)
 
     logger = logging.getLogger("kbof_jax")
@@ -41,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     try:
         words = list(sys.argv[1:] if argv is None else argv)
-        overrides, words = arguments.take_overrides(words) if words[:1] == ["train"] else ([], words)
+        overrides, words = (
+            arguments.take_overrides(words) if words and words[0] in arguments.TAKE_OVERRIDES else ([], words)
+        )
         options = parser.parse_args(words, argparse.Namespace(overrides=overrides, started=started))
         tune_process()
         module = f"{options.command}_" if keyword.iskeyword(options.command) else options.command

@@ -4,14 +4,14 @@ import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
+from kbof_jax.cli.folders import new_folder
 from kbof_jax.cli.loading import load_pose_model
-from kbof_jax.core.errors import UserError, first_few
+from kbof_jax.core.errors import UserError, amount, first_few
 from kbof_jax.core.files import make_folder
 from kbof_jax.core.signals import Interrupted, deferred_signals
 from kbof_jax.datasets.photo_boxes import read_photo_boxes
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def run(options: Namespace) -> None:
-    photos, out = list_photos(*options.sources), options.out or _new_folder()
+    photos, out = list_photos(*options.sources), options.out or new_folder("predict")
     given = None if options.boxes in (None, "detect", "whole") else read_photo_boxes(Path(options.boxes), photos)
     check_folder(out)
     _check_any_readable(photos)
@@ -55,7 +55,7 @@ def run(options: Namespace) -> None:
             files.add(str(photos[index]), poses, **facts)
 
     drawn = [] if options.no_drawings else [drawings[0] if len(photos) == 1 else "a drawing of each photo"]
-    print(f"Found {_counted(files.people, 'pose')} in {_counted(files.records, 'photo')}.")
+    print(f"Found {amount(files.people, 'pose')} in {amount(files.records, 'photo')}.")
     print("Wrote", ", ".join(map(str, [out / JSON_FILE, out / CSV_FILE, *drawn])))
     if signals:
         raise Interrupted(signals[0])
@@ -63,12 +63,6 @@ def run(options: Namespace) -> None:
         raise UserError(
             f"{len(unread)} of {len(photos)} photos could not be read and are left out: {first_few(unread)}."
         )
-
-
-def _new_folder() -> Path:
-    """So that no earlier result is lost by default."""
-    folders = (Path("runs", f"predict-{number}" if number > 1 else "predict") for number in count(1))
-    return next(folder for folder in folders if not folder.exists())
 
 
 def _check_any_readable(photos: list[Path]) -> None:
@@ -91,7 +85,3 @@ def _read_ahead(photos: list[Path]) -> Iterator[Future[Pixels]]:
             current, previous = pool.submit(read_photo, photo), current
             yield previous
         yield current
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

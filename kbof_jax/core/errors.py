@@ -18,3 +18,7 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
 def first_few(names: Sequence[object], limit: int = 3) -> str:
     shown = ", ".join(str(name) for name in names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def amount(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

@@ -1,27 +1,55 @@
-"""JSON files, and writes that leave either the old file or the new one."""
+"""Text, JSON and YAML files, and writes that leave either the old file or the new one."""
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import yaml
+
 from kbof_jax.core.errors import UserError
 
+MAX_FILE_BYTES = 2 * 10**9
+_MAX_YAML_BYTES = 10**6
 
-def read_json(path: Path) -> Any:
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
-        return json.loads(path.read_bytes())
+        if (size := path.stat().st_size) > limit:
+            raise UserError(f"{path} has {size / 1e6:,.0f} MB, over the limit of {limit / 1e6:,.0f} MB. Split it up.")
+        return path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    content = read_bytes(path, limit)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeError as error:
+        raise UserError(f"{path} is not Unicode text ({error}). Save it as UTF-8.") from error
+
+
+def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    try:
+        return json.loads(read_text(path), object_hook=object_hook)
     except json.JSONDecodeError as error:
         raise UserError(
             f"{path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}. "
             "Repair the file or export it again."
         ) from error
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not JSON text ({error}). Save it as UTF-8 JSON.") from error
+        raise UserError(f"{path} is not JSON that can be read ({error}). Export it again.") from error
+
+
+def read_yaml(path: Path) -> Any:
+    """Every scalar stays text, so joints named `no` or `010` keep their names."""
+    try:
+        return yaml.load(read_text(path, _MAX_YAML_BYTES), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())} Repair the file.") from error
 
 
 @contextmanager

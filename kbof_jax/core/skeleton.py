@@ -1,21 +1,15 @@
-"""Named joints and the limbs between them. Every mirror table is derived from the names."""
+"""Named joints and the limbs between them. Mirror tables come from the names, unless they are stated."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
 from kbof_jax.core.errors import UserError
+from kbof_jax.core.joint_names import canonical_name, mirror_by_names, side_of
 
 DEFAULT_SIGMA = 0.05
-
-_SIDE = re.compile(r"(?!^.$)(?<![a-z])(left|right|l|r)(?![a-z])")  # a lone letter is a name, not a side
-_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
-
-
-def canonical_name(name: str) -> str:
-    """`leftEye`, `Left Eye` and `left-eye` all become `left_eye`."""
-    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)).strip("_").lower()
+MAX_JOINTS = 1000
 
 
 @dataclass(frozen=True)
@@ -23,17 +17,20 @@ class Skeleton:
     joints: tuple[str, ...]
     limbs: tuple[tuple[int, int], ...]
     sigmas: tuple[float, ...]  # each joint's tolerance in OKS
+    # The joint that each becomes in a mirror. None leaves that to the names, and () says never to mirror.
+    stated_mirror: tuple[int, ...] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         count = len(self.joints)
         if not count or len(self.sigmas) != count or any(not 0 <= end < count for limb in self.limbs for end in limb):
             raise UserError(f"A skeleton of {count} joints has limbs or sigmas for other joints. Check its file.")
+        if self.stated_mirror and not is_mirror(self.stated_mirror, count):
+            raise UserError(f"A skeleton of {count} joints has flip pairs that do not pair up. Check its file.")
 
     @cached_property
     def sides(self) -> tuple[str, ...]:
         """For each joint "l", "r", or "" where its name has no side."""
-        found = (_SIDE.search(canonical_name(name)) for name in self.joints)
-        return tuple(match[0][0] if match else "" for match in found)
+        return tuple(map(side_of, self.joints))
 
     @property
     def is_human(self) -> bool:
@@ -43,12 +40,19 @@ class Skeleton:
 
     @cached_property
     def mirror_joints(self) -> tuple[int, ...] | None:
-        """The joint that each becomes in a mirror, or None where the names leave that unsure."""
-        names = [canonical_name(name) for name in self.joints]
-        mirrored = [_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name) for name in names]
-        if mirrored == names or set(mirrored) != set(names) or len(set(names)) < len(names):
-            return None
-        return tuple(names.index(name) for name in mirrored)
+        """The joint that each becomes in a mirror, or None where that is unsure."""
+        return mirror_by_names(self.joints) if self.stated_mirror is None else self.stated_mirror or None
+
+    @property
+    def flip_pairs(self) -> list[tuple[int, int]]:
+        return [(joint, image) for joint, image in enumerate(self.mirror_joints or ()) if joint < image]
+
+    @property
+    def has_own_sigmas(self) -> bool:
+        return set(self.sigmas) != {DEFAULT_SIGMA}
+
+    def named(self, pairs: Iterable[tuple[int, int]]) -> list[list[str]]:
+        return [[self.joints[a], self.joints[b]] for a, b in pairs]
 
     @cached_property
     def mirror_limbs(self) -> tuple[tuple[int, bool], ...] | None:
@@ -60,6 +64,11 @@ class Skeleton:
         known |= {limb: (index, False) for index, limb in enumerate(self.limbs)}
         mirrored = [(mirror[a], mirror[b]) for a, b in self.limbs]
         return tuple(known[limb] for limb in mirrored) if set(mirrored) <= set(known) else None
+
+
+def is_mirror(table: tuple[int, ...], joints: int) -> bool:
+    """Whether the table swaps joints in pairs, and leaves the others alone."""
+    return sorted(table) == list(range(joints)) and all(table[image] == joint for joint, image in enumerate(table))
 
 
 _COCO_PAIRED_SIGMAS = {

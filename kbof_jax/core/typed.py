@@ -54,7 +54,9 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
 
 
 def _member(kinds: tuple[Any, ...], value: Any) -> Any:
-    """Of a union's dataclasses, the one that has the value's keys. Otherwise its first member."""
+    """The value's own type, or the dataclass that has its keys. Otherwise the union's first member."""
+    if type(value) in kinds:
+        return type(value)
     for kind in filter(dataclasses.is_dataclass, kinds):
         if isinstance(value, dict) and value.keys() <= {field.name for field in dataclasses.fields(kind)}:
             return kind

@@ -1,6 +1,8 @@
-"""Checked access to the parts of COCO's JSON files. `where` names the file and the record in messages."""
+"""Checked access to the parts of JSON and YAML files. `where` names the file and the record in messages."""
 
 import reprlib
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from kbof_jax.core.errors import UserError
 
 def records(value: object, where: str) -> list[dict[str, Any]]:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise UserError(f"{where} must be a list of JSON objects, as COCO's format has.")
+        raise UserError(f"{where} must be a list of JSON objects.")
     return value
 
 
@@ -23,9 +25,31 @@ def identifier(record: dict[str, Any], key: str, where: str) -> int | str:
     return value
 
 
-def has_category(record: dict[str, Any], category_id: int | str, where: str) -> bool:
-    """A record that names no category belongs to ours."""
-    return "category_id" not in record or str(identifier(record, "category_id", where)) == str(category_id)
+def category_of(record: dict[str, Any], known: dict[str, int], where: str) -> int | None:
+    """What `known` gives the record's category id, as text. With only one category, a record need not name it."""
+    if "category_id" not in record and len(known) == 1:
+        return 0
+    return known.get(str(identifier(record, "category_id", where)))
+
+
+def by_text(ids: tuple[int | str, ...]) -> dict[str, int]:
+    """The place of each id. Files write one id as a number here and as text there."""
+    return {str(value): index for index, value in enumerate(ids)}
+
+
+def texts(value: object, where: str) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(item, str | int | float) for item in value):
+        raise UserError(f"{where} must be a list of names or numbers, but is {reprlib.repr(value)}.")
+    return tuple(map(str, value))
+
+
+def number_table(
+    values: list[Any], shape: tuple[int, ...], where: Callable[[int], str], finite: bool = True
+) -> np.ndarray:
+    """`numbers` for many records in one conversion. Only a faulty table is gone through, to name the record."""
+    with suppress(UserError):
+        return numbers(values, (len(values), *shape), "", finite)
+    return np.reshape([numbers(value, shape, where(row), finite) for row, value in enumerate(values)], (-1, *shape))
 
 
 def numbers(value: object, shape: tuple[int, ...], where: str, finite: bool = True) -> np.ndarray:
@@ -34,7 +58,7 @@ def numbers(value: object, shape: tuple[int, ...], where: str, finite: bool = Tr
     except (TypeError, ValueError, OverflowError):
         array = None
     if array is None or array.shape != shape or (finite and not np.isfinite(array).all()):
-        wanted = f"a list of {shape[0]} finite numbers" if shape else "a finite number"
+        wanted = f"a list of {' by '.join(map(str, shape))} finite numbers" if shape else "a finite number"
         found = f"{len(value)} values: " if isinstance(value, list) else ""
         raise UserError(f"{where} must be {wanted}, but has {found}{reprlib.repr(value)}.")
     return array

@@ -1,7 +1,8 @@
-"""The boxes that a COCO detection results file gives to loose photos."""
+"""The boxes that a file of COCO labels or detection results gives to loose photos."""
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -9,9 +10,9 @@ from jaxtyping import Float
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.files import read_json
 from kbof_jax.datasets.coco_results import ends_alike
-from kbof_jax.datasets.json_records import has_category, identifier, numbers, records
+from kbof_jax.datasets.json_records import category_of, identifier, numbers, records
 
-_PERSON = 1
+_PERSON = {"1": 0}
 
 
 def read_photo_boxes(path: Path, photos: list[Path]) -> list[Float[np.ndarray, "n 5"]]:
@@ -19,11 +20,13 @@ def read_photo_boxes(path: Path, photos: list[Path]) -> list[Float[np.ndarray, "
 
     An entry names its photo by `file_name`, or by an `image_id` that is the file's name, as 885 is 000000000885.jpg's.
     """
-    entries = [(entry, f"{path}: entry {index}") for index, entry in enumerate(records(read_json(path), str(path)))]
+    document = read_json(path)
+    results = _as_results(document, path) if isinstance(document, dict) and "annotations" in document else document
+    entries = [(entry, f"{path}: entry {index}") for index, entry in enumerate(records(results, str(path)))]
     if len({str(entry["category_id"]) for entry, _ in entries if "category_id" in entry}) > 1:
-        entries = [(entry, where) for entry, where in entries if has_category(entry, _PERSON, where)]
+        entries = [(entry, where) for entry, where in entries if category_of(entry, _PERSON, where) is not None]
         if not entries:
-            raise UserError(f"{path} has several categories, and none is COCO's person, {_PERSON}. Keep only one.")
+            raise UserError(f"{path} has several categories, and none is COCO's person, 1. Keep only one.")
     by_name, by_id = defaultdict(list), defaultdict(list)
     for index, photo in enumerate(photos):
         by_name[photo.name].append(index)
@@ -50,6 +53,21 @@ def read_photo_boxes(path: Path, photos: list[Path]) -> list[Float[np.ndarray, "
     if entries and not matched:
         raise UserError(f"No entry of {path} is for these photos. Give each entry the file_name of its photo.")
     return [np.array(own).reshape(-1, 5) for own in rows]
+
+
+def _as_results(document: dict[str, Any], path: Path) -> list[dict[str, Any]]:
+    """Labelled boxes as certain detections. Where a category has keypoints, only its boxes are subjects'."""
+    images, categories, annotations = (
+        records(document.get(key, []), f"{path}: '{key}'") for key in ("images", "categories", "annotations")
+    )
+    names = {str(image.get("id")): image.get("file_name") for image in images}
+    posed = {str(category.get("id")) for category in categories if category.get("keypoints")}
+    return [
+        {"file_name": names.get(str(entry.get("image_id"))), "bbox": entry.get("bbox"), "score": 1}
+        | ({} if posed else {"category_id": entry.get("category_id", 1)})
+        for entry in annotations
+        if not entry.get("iscrowd") and (not posed or str(entry.get("category_id")) in posed)
+    ]
 
 
 def _plain_id(text: str) -> str:

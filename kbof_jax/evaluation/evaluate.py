@@ -1,69 +1,88 @@
-"""The COCO protocol for top-down models."""
+"""The protocols of COCO and MPII for top-down models."""
 
-from dataclasses import replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from kbof_jax.core.crop import box_windows, window_areas
 from kbof_jax.core.errors import UserError, first_few
+from kbof_jax.core.joint_names import are_only_numbers, match_joints
 from kbof_jax.core.poses import Poses
-from kbof_jax.core.skeleton import Skeleton, canonical_name
-from kbof_jax.datasets.coco_results import Detections, Predictions, joint_boxes
+from kbof_jax.core.skeleton import Skeleton
+from kbof_jax.datasets.coco_results import Detections, Predictions, joint_boxes, select_pictures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.report import Evaluation, score_predictions
+from kbof_jax.evaluation.unseen import leave_out, trained_on
 from kbof_jax.inference.detector import Detector
 from kbof_jax.inference.top_down import TopDown
 from kbof_jax.media.images import read_picture
-from kbof_jax.metrics.suppression import suppress_duplicates
-
-
-def label_boxes(dataset: Dataset) -> Detections:
-    return Detections(dataset.subjects.pictures, dataset.subjects.boxes, np.ones(len(dataset.subjects)))
-
-
-def detected_boxes(detector: Detector, dataset: Dataset) -> Detections:
-    pictures = tqdm(dataset.pictures, desc="Detecting", unit="picture", leave=False, disable=None)
-    boxes, scores = zip(*(detector.find_people(read_picture(picture)) for picture in pictures), strict=True)
-    indices = np.repeat(np.arange(len(scores)), [len(own) for own in scores])
-    return Detections(indices, np.concatenate(boxes), np.concatenate(scores))
 
 
 def evaluate_model(
-    predictor: TopDown, dataset: Dataset, detections: Detections, box_source: str, flip_test: bool = True
+    predictor: TopDown,
+    dataset: Dataset,
+    boxes: Detections | Detector | None = None,
+    box_source: str = "labels",
+    flip_test: bool = True,
+    keep_trained_on: bool = False,
 ) -> Evaluation:
-    """Predict a pose in every box, drop the duplicates in each picture, and score the rest."""
-    order = joint_order(predictor.info.skeleton, dataset)
-    pictures = [dataset.pictures[index] for index in detections.pictures]
-    found = predictor.predict_files(pictures, detections.boxes, detections.scores, flip_test)
-    # Rounded as the results file is, so that scoring that file gives the same figures.
-    keypoints = found.keypoints[:, order].round(3)
-    poses = Poses(keypoints, found.keypoint_scores[:, order].round(4), found.scores.round(6), found.boxes)
-
-    areas = window_areas(box_windows(detections.boxes, predictor.info.input_size))
-    kept: list[int] = []
-    for rows in np.split(np.arange(len(poses)), np.flatnonzero(np.diff(detections.pictures)) + 1):
-        kept += rows[suppress_duplicates(poses[rows], areas[rows], dataset.skeleton.sigmas)].tolist()
-    predictions = Predictions(detections.pictures[kept], replace(poses, boxes=joint_boxes(keypoints))[kept])
+    """Predict a pose in every box, by default the labels', and score those of pictures that the model has not seen."""
+    unseen, kept = leave_out(dataset, trained_on(predictor.info, dataset) & (not keep_trained_on))
     protocol: dict[str, Any] = {
         "boxes": box_source,
         "flip_test": flip_test and predictor.can_flip,
         "decoder": predictor.decoder,
         "precision": predictor.arithmetic.operands,
+        "left_out_as_trained_on": None if keep_trained_on else int((~kept).sum()),
     }
-    return score_predictions(predictions, dataset, protocol)
+    if dataset.format == "MPII":  # its results have a row for every person, so none is left out or suppressed there
+        labels = dataset.labels
+        detections = Detections(labels.pictures, labels.boxes, np.ones(len(labels)), labels.categories)
+        predictions = _predict(predictor, dataset, detections, flip_test, suppress=False)
+        metrics = score_predictions(select_pictures(predictions, kept), unseen, protocol).metrics
+        return Evaluation(dataset, predictions, metrics)
+
+    if isinstance(boxes, Detector):
+        detections, protocol["detector"] = _detect(boxes, unseen), asdict(boxes.settings)
+    elif boxes is None:
+        subjects = unseen.subjects
+        detections = Detections(subjects.pictures, subjects.boxes, np.ones(len(subjects)), subjects.categories)
+    else:
+        detections = select_pictures(boxes, kept)
+    return score_predictions(_predict(predictor, unseen, detections, flip_test, suppress=True), unseen, protocol)
 
 
 def joint_order(skeleton: Skeleton, dataset: Dataset) -> list[int]:
     """For each joint of the labels, the model's joint of that name."""
-    known = {canonical_name(name): index for index, name in enumerate(skeleton.joints)}
-    missing = [name for name in dataset.skeleton.joints if canonical_name(name) not in known]
-    if missing:
+    joints = dataset.skeleton.joints
+    matches = match_joints(joints, skeleton.joints)
+    if missing := [name for index, name in enumerate(joints) if index not in matches]:
+        unnamed = are_only_numbers(joints) or are_only_numbers(skeleton.joints)
         raise UserError(
-            f"{dataset.name} has joints that the model does not predict: {first_few(missing)}. "
-            "Use a model trained on this skeleton."
+            f"{dataset.name} has joints that the model does not predict: {first_few(missing)}. Use a model trained on "
+            f"this skeleton{', or name the joints as the model does with --skeleton' * unnamed}."
         )
-    if skeleton.joints == dataset.skeleton.joints:
-        return list(range(len(skeleton.joints)))
-    return [known[canonical_name(name)] for name in dataset.skeleton.joints]
+    return list(matches.values())
+
+
+def _detect(detector: Detector, dataset: Dataset) -> Detections:
+    pictures = tqdm(dataset.pictures, desc="Detecting", unit="picture", leave=False, disable=None)
+    boxes, scores = zip(*(detector.find_people(read_picture(picture)) for picture in pictures), strict=True)
+    indices = np.repeat(np.arange(len(scores)), [len(own) for own in scores])
+    return Detections(indices, np.concatenate(boxes), np.concatenate(scores), np.zeros_like(indices))
+
+
+def _predict(predictor: TopDown, dataset: Dataset, boxes: Detections, flip_test: bool, suppress: bool) -> Predictions:
+    order = joint_order(predictor.info.skeleton, dataset)
+    pictures = [dataset.pictures[index] for index in boxes.pictures]
+    found, kept = predictor.predict_files(pictures, boxes.boxes, boxes.scores, flip_test), np.arange(len(pictures))
+    if suppress:  # among the poses of one picture and category
+        groups = boxes.pictures * len(dataset.category_ids) + boxes.categories
+        kept = np.argsort(groups, kind="stable")
+        each = np.split(kept, np.flatnonzero(np.diff(groups[kept])) + 1)
+        kept = np.concatenate([rows[predictor.distinct(found[rows])] for rows in each])
+    # Rounded as the results file is, so that scoring that file gives the same figures.
+    keypoints = found.keypoints[:, order].round(3)
+    poses = Poses(keypoints, found.keypoint_scores[:, order].round(4), found.scores.round(6), joint_boxes(keypoints))
+    return Predictions(boxes.pictures[kept], poses[kept], boxes.categories[kept])

@@ -2,40 +2,75 @@
 
 from typing import Any, NamedTuple
 
-from kbof_jax.datasets.coco_results import Predictions
+import numpy as np
+
+from kbof_jax.core.poses import Poses
+from kbof_jax.core.skeleton import MPII
+from kbof_jax.datasets.coco_results import Predictions, joint_boxes
+from kbof_jax.datasets.mpii_results import keypoints_by_person
 from kbof_jax.datasets.records import Dataset
-from kbof_jax.metrics.coco import PCK_THRESHOLD, score
+from kbof_jax.metrics.coco import MOST_POSES, PCK_THRESHOLD, most_subjects, score
+from kbof_jax.metrics.pckh import PCKH_THRESHOLD, score_pckh
 
 METRICS_FILE = "metrics.json"
 
+_HEADLINES = ("AP", "AP50", "AP75", "APM", "APL", "AR", "PCK", "PCKh", "PCKh@0.1")
+_SELF_SCORED_PICTURES = 1000
+
 
 class Evaluation(NamedTuple):
-    dataset: Dataset  # as it was scored, which is what the predictions' pictures count in
+    dataset: Dataset  # which the predictions' pictures count in
     predictions: Predictions
     metrics: dict[str, Any]  # as `metrics.json` holds them; only the protocol where the data has no labels
 
 
 def score_predictions(predictions: Predictions, dataset: Dataset, protocol: dict[str, Any]) -> Evaluation:
-    scores = score(predictions, dataset) if dataset.labels.scored.any() else {}
+    notes, scores = list(dataset.notes), {}
+    if dataset.has_head_sizes:
+        scores = score_pckh(keypoints_by_person(predictions, dataset), dataset.labels, MPII.joints)
+        rules: dict[str, Any] = {"pckh_threshold": PCKH_THRESHOLD}
+    else:
+        scores = score(predictions, dataset) if dataset.labels.scored.any() else {}
+        rules = {"sigmas": list(dataset.skeleton.sigmas), "pck_threshold": PCK_THRESHOLD}
+        if (most := most_subjects(dataset)) > MOST_POSES:
+            notes.append(f"AP and AR count {MOST_POSES} poses a picture, but one has {most} subjects. PCK counts all.")
     facts = {
         "data": dataset.name,
         "data_fingerprint": dataset.fingerprint(),
         "images": len(dataset.pictures),
         "subjects": int(dataset.labels.scored.sum()),
         "predictions": len(predictions.poses),
-        "sigmas": list(dataset.skeleton.sigmas),
-        "pck_threshold": PCK_THRESHOLD,
-        "notes": list(dataset.notes),
     }
-    return Evaluation(dataset, predictions, scores | {"protocol": protocol | facts})
+    return Evaluation(dataset, predictions, scores | {"protocol": protocol | facts | rules | {"notes": notes}})
+
+
+def score_labels(dataset: Dataset) -> dict[str, Any]:
+    """The metrics of a model that predicts the labels. Of large data, it takes evenly spaced pictures."""
+    labelled, chosen = np.unique(dataset.labels.pictures[dataset.labels.scored]), np.zeros(len(dataset.pictures), bool)
+    chosen[labelled[:: len(labelled) // _SELF_SCORED_PICTURES + 1]] = True
+    dataset = dataset.select_pictures(chosen)
+    rows = dataset.labels if dataset.has_head_sizes else dataset.subjects
+    poses = Poses(rows.keypoints, np.ones(rows.flags.shape), np.ones(len(rows)), joint_boxes(rows.keypoints))
+    return score_predictions(Predictions(rows.pictures, poses, rows.categories), dataset, {}).metrics
+
+
+def headlines(metrics: dict[str, Any]) -> dict[str, float]:
+    return {name: metrics[name] for name in _HEADLINES if metrics.get(name) is not None}
+
+
+def rank(metrics: dict[str, Any]) -> float:
+    """The main score in 0..1. It counts to three places, as the tiny AP of a young model is noise."""
+    return round(metrics["AP"] if "AP" in metrics else (metrics["PCKh"] or 0) / 100, 3)
 
 
 def summarise(metrics: dict[str, Any]) -> str:
     protocol = metrics["protocol"]
-    if "AP" not in metrics:
+    if not headlines(metrics):
         return f"{protocol['data']} has no labelled keypoints, so there is no score."
-    names = ("AP", "AP50", "AP75", "APM", "APL", "AR", "PCK")
-    scores = "  ".join(f"{name} {metrics[name]:.3f}" for name in names if metrics[name] is not None)
+    lines = ["  ".join(f"{name} {value:.3f}" for name, value in headlines(metrics).items())]
+    if parts := metrics.get("PCKh_per_part"):
+        lines.append("  ".join(f"{name.title()} {value:.2f}" for name, value in parts.items() if value is not None))
     boxes = f"boxes: {protocol['boxes']}, flip test {'on' if protocol['flip_test'] else 'off'}"
     how = boxes if protocol["boxes"] else "predictions scored as they stand"
-    return f"{scores}\n({protocol['subjects']} subjects in {protocol['images']} pictures of {protocol['data']}; {how})"
+    lines.append(f"({protocol['subjects']} subjects in {protocol['images']} pictures of {protocol['data']}; {how})")
+    return "\n".join(lines)

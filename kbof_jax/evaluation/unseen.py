@@ -1,7 +1,5 @@
 """Keeping the pictures that a model was trained on out of its scores."""
 
-from dataclasses import replace
-
 import numpy as np
 from jaxtyping import Bool
 
@@ -30,6 +28,6 @@ def leave_out(dataset: Dataset, seen: Bool[np.ndarray, " p"]) -> tuple[Dataset, 
         return dataset, ~seen
     if is_all_seen(dataset, seen):
         note = "The model was trained on all of these pictures, so the scores show its fit, not its accuracy."
-        return replace(dataset, notes=(*dataset.notes, note)), np.ones_like(seen)
+        return dataset.with_notes(note), np.ones_like(seen)
     note = f"Left out {seen.sum()} of {len(seen)} pictures, because the model was trained on them."
-    return replace(dataset.select_pictures(~seen), notes=(*dataset.notes, note)), ~seen
+    return dataset.select_pictures(~seen).with_notes(note), ~seen

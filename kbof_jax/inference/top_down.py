@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import jax
@@ -26,6 +27,7 @@ from kbof_jax.weights.model_file import Model, ModelInfo
 Scores = Float[np.ndarray, " n"]
 
 _CPU_BATCH_PIXELS = 50_000
+_CROPS_CUT_TOGETHER = 32  # so that a picture is decoded once for all of its subjects
 _CLOSER_LOOKS, _BOX_OVER_JOINTS, _CLEARLY_SURER = 3, 1.2, 1.1
 
 
@@ -75,10 +77,12 @@ class TopDown:
 
     def predict_files(self, pictures: Sequence[Picture], boxes: Boxes, box_scores: Scores, flip_test: bool) -> Poses:
         """A pose for each box, whose picture stands at the same place in `pictures`."""
-        windows, parts = self._windows(boxes, self.info.input_size), self._parts(boxes)
+        windows, count = self._windows(boxes, self.info.input_size), len(self._parts(boxes))
+        parts = self._parts(boxes, max(self.batch_size, _CROPS_CUT_TOGETHER))
         requests = (CropRequest(pictures[part], windows[part]) for part in parts)
-        batches = cut_crops(requests, self.info.input_size, warp_smoothly)
-        bar = tqdm(batches, total=len(parts), desc="Predicting", unit="batch", leave=False, disable=None)
+        crops = chain.from_iterable(cut_crops(requests, self.info.input_size, warp_smoothly))
+        batches = (np.stack(list(islice(crops, self.batch_size))) for _ in range(count))
+        bar = tqdm(batches, total=count, desc="Predicting", unit="batch", leave=False, disable=None)
         return self._poses(bar, boxes, box_scores, flip_test)
 
     def distinct(self, poses: Poses) -> list[int]:
@@ -93,8 +97,9 @@ class TopDown:
     def _windows(self, boxes: Boxes, grid: tuple[int, int]) -> Affine:
         return align_windows(box_windows(boxes, self.info.input_size), grid, self.info.convention)
 
-    def _parts(self, boxes: Boxes) -> list[slice]:
-        return [slice(start, start + self.batch_size) for start in range(0, len(boxes), self.batch_size)]
+    def _parts(self, boxes: Boxes, size: int | None = None) -> list[slice]:
+        size = size or self.batch_size
+        return [slice(start, start + size) for start in range(0, len(boxes), size)]
 
     def _poses(self, batches: Iterable[Crops], boxes: Boxes, box_scores: Scores, flip_test: bool) -> Poses:
         skeleton, map_size = self.info.skeleton, self.info.map_size

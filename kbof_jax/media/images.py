@@ -9,10 +9,12 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image
+from tqdm import tqdm
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import write_atomically
 from kbof_jax.media.marks import make_mark
+from kbof_jax.media.shards import Record, read_record
 
 Pixels = UInt8[np.ndarray, "_ _ 3"]
 
@@ -29,20 +31,38 @@ class Picture:
     apply_exif: bool = False
     is_jpeg: bool = False
     mark: bytes = field(default=b"", repr=False)  # known once the file has been inspected
+    stored: Record | bytes | None = field(default=None, repr=False)  # in a shard or in memory; the path is then a name
 
 
 class Header(NamedTuple):
     width: int
     height: int
-    exif_turns_it_sideways: bool
+    orientation: int  # EXIF's
     is_jpeg: bool
     mark: bytes
+
+    @property
+    def is_turned(self) -> bool:
+        return self.orientation in range(2, 9)
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.height, self.width) if self.orientation in range(5, 9) else (self.width, self.height)
+
+    def picture(self, path: Path, upright: bool) -> Picture:
+        size = self.upright_size if upright else (self.width, self.height)
+        return Picture(path, *size, upright and self.is_turned, self.is_jpeg, self.mark)
+
+
+def read_encoded(picture: Picture) -> bytes:
+    stored = picture.stored
+    return read_record(stored) if isinstance(stored, Record) else stored or picture.path.read_bytes()
 
 
 def read_picture(picture: Picture) -> Pixels:
     flags = cv2.IMREAD_COLOR_RGB | (0 if picture.apply_exif else cv2.IMREAD_IGNORE_ORIENTATION)
     try:
-        pixels = cv2.imdecode(np.fromfile(picture.path, np.uint8), flags)
+        pixels = cv2.imdecode(np.frombuffer(read_encoded(picture), np.uint8), flags)
     except (OSError, cv2.error):
         pixels = None
     if pixels is None:
@@ -55,7 +75,8 @@ def inspect_images(paths: list[Path]) -> list[Header | str]:
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # our own limit applies instead
     try:
         with ThreadPoolExecutor() as pool:
-            return list(pool.map(_inspect, paths))
+            headers = pool.map(_inspect, paths)
+            return list(tqdm(headers, "Checking pictures", len(paths), leave=False, disable=None, delay=1))
     finally:
         Image.MAX_IMAGE_PIXELS = limit
 
@@ -69,8 +90,8 @@ def _inspect(path: Path) -> Header | str:
             # Decoding finds truncated files. A draft does so at an eighth of a JPEG's size.
             image.draft("L", (1, 1))
             image.load()
-            sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            return Header(width, height, sideways, image.format == "JPEG", make_mark(path, (width, height), image))
+            turn = image.getexif().get(ExifTags.Base.Orientation, 1)
+            return Header(width, height, turn, image.format == "JPEG", make_mark(path, (width, height), image))
     except FileNotFoundError:
         return "missing"
     except (OSError, ValueError, SyntaxError):

@@ -39,6 +39,10 @@ def list_photos(*sources: str | os.PathLike) -> list[Path]:
     return paths
 
 
+def is_photo(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
 def read_photo(path: Path) -> Pixels:
     (header,) = inspect_images([path])
     if not isinstance(header, str):
@@ -73,4 +77,4 @@ def _photos_below(folder: Path) -> Iterable[Path]:
     for parent, folders, names in os.walk(folder, onerror=fail):
         folders[:] = [name for name in folders if not name.startswith(".")]
         paths = (Path(parent, name) for name in names if not name.startswith("."))
-        yield from (path for path in paths if path.suffix.lower() in _SUFFIXES and not is_drawing(path))
+        yield from (path for path in paths if is_photo(path) and not is_drawing(path))

@@ -9,9 +9,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from kbof_jax.datasets.coco_results import Predictions
-from kbof_jax.datasets.records import HIDDEN, UNLABELLED, VISIBLE, Dataset
+from kbof_jax.datasets.records import HIDDEN, UNLABELLED, VISIBLE, Dataset, Labels
 
 PCK_THRESHOLD = 0.1  # of the labelled box's longer side
+MOST_POSES = 20  # that AP and AR count in one picture
 
 _SUMMARY = ("AP", "AP50", "AP75", "APM", "APL", "AR")
 
@@ -21,6 +22,7 @@ def score(predictions: Predictions, dataset: Dataset) -> dict[str, Any]:
     with redirect_stdout(io.StringIO()):
         evaluation = COCOeval(_truth(dataset), _results(predictions, dataset), "keypoints")
         evaluation.params.kpt_oks_sigmas = np.array(dataset.skeleton.sigmas)
+        evaluation.params.maxDets = sorted({MOST_POSES, max(MOST_POSES, most_subjects(dataset))})  # more, for PCK alone
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
@@ -32,14 +34,19 @@ def score(predictions: Predictions, dataset: Dataset) -> dict[str, Any]:
     hits = _hits(evaluation, predictions, dataset)
     counted = (labels.flags > UNLABELLED) & labels.scored[:, None]
     return summary | {
-        "PCK": _share(hits, counted),
-        "PCK_visible": _share(hits, counted & (labels.flags == VISIBLE)),
-        "PCK_hidden": _share(hits, counted & (labels.flags == HIDDEN)),
-        "PCK_per_joint": {name: _share(hits[:, j], counted[:, j]) for j, name in enumerate(dataset.skeleton.joints)},
+        "PCK": share(hits, counted),
+        "PCK_visible": share(hits, counted & (labels.flags == VISIBLE)),
+        "PCK_hidden": share(hits, counted & (labels.flags == HIDDEN)),
+        "PCK_per_joint": {name: share(hits[:, j], counted[:, j]) for j, name in enumerate(dataset.skeleton.joints)},
     }
 
 
-def _share(hits: np.ndarray, counted: np.ndarray) -> float | None:
+def most_subjects(dataset: Dataset) -> int:
+    """In any one picture."""
+    return int(np.bincount(dataset.labels.pictures[dataset.labels.scored], minlength=1).max())
+
+
+def share(hits: np.ndarray, counted: np.ndarray) -> float | None:
     return float(hits[counted].mean()) if counted.any() else None
 
 
@@ -47,11 +54,11 @@ def _hits(evaluation: COCOeval, predictions: Predictions, dataset: Dataset) -> n
     """Which labelled joints were found. Within a picture, labels and poses pair up in falling order of OKS."""
     labels, scored = dataset.labels, dataset.labels.scored
     hits = np.zeros(labels.flags.shape, bool)
-    for (image, _), similarity in evaluation.ious.items():
+    for (image, category), similarity in evaluation.ious.items():
         if not len(similarity):
             continue
-        rows = np.array(evaluation.cocoGt.getAnnIds(imgIds=image)) - 1
-        poses = np.array(evaluation.cocoDt.getAnnIds(imgIds=image)) - 1
+        rows = np.array(evaluation.cocoGt.getAnnIds(image, category)) - 1
+        poses = np.array(evaluation.cocoDt.getAnnIds(image, category)) - 1
         poses = poses[np.argsort(-predictions.poses.scores[poses], kind="stable")]  # the order of `similarity`
         similarity = np.where(scored[rows], similarity, -1.0)
         while similarity.max() >= 0:
@@ -72,7 +79,7 @@ def _truth(dataset: Dataset) -> COCO:
             triples, labels.flags, labels.boxes, labels.areas, labels.crowds.astype(int), strict=True
         )
     ]
-    return _index(annotations, labels.pictures, dataset)
+    return _index(annotations, labels, dataset)
 
 
 def _results(predictions: Predictions, dataset: Dataset) -> COCO:
@@ -82,18 +89,18 @@ def _results(predictions: Predictions, dataset: Dataset) -> COCO:
         {"keypoints": keypoints.ravel(), "score": pose_score, "area": box[2] * box[3]}
         for keypoints, pose_score, box in zip(triples, poses.scores, poses.boxes, strict=True)
     ]
-    return _index(annotations, predictions.pictures, dataset)
+    return _index(annotations, predictions, dataset)
 
 
-def _index(annotations: list[dict[str, Any]], pictures: np.ndarray, dataset: Dataset) -> COCO:
+def _index(annotations: list[dict[str, Any]], rows: Labels | Predictions, dataset: Dataset) -> COCO:
     """Number everything afresh from 1: pycocotools never matches id 0, and mistakes repeated ids."""
-    index = COCO()
+    index, placed = COCO(), zip(annotations, rows.pictures, rows.categories, strict=True)
     index.dataset = {
         "images": [{"id": number + 1} for number in range(len(dataset.pictures))],
-        "categories": [{"id": 1}],
+        "categories": [{"id": number + 1} for number in range(len(dataset.category_ids))],
         "annotations": [
-            annotation | {"id": number + 1, "image_id": int(picture) + 1, "category_id": 1}
-            for number, (annotation, picture) in enumerate(zip(annotations, pictures, strict=True))
+            annotation | {"id": number + 1, "image_id": int(picture) + 1, "category_id": int(category) + 1}
+            for number, (annotation, picture, category) in enumerate(placed)
         ],
     }
     index.createIndex()

@@ -30,6 +30,11 @@ def normalise_pixels(rgb: UInt8[Array, "*n 3"] | Float[Array, "*n 3"]) -> Float[
     return (rgb.astype(jnp.float32) / 255 - jnp.array(_PIXEL_MEAN)) / jnp.array(_PIXEL_DEVIATION)
 
 
+def restore_pixels(images: Float[Array, "*n 3"]) -> UInt8[Array, "*n 3"]:
+    """The inverse of `normalise_pixels`."""
+    return jnp.round(255 * (images * jnp.array(_PIXEL_DEVIATION) + jnp.array(_PIXEL_MEAN))).astype(jnp.uint8)
+
+
 class Generator(nn.Module):
     spec: GeneratorSpec
     skeleton: Skeleton

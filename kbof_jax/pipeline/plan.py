@@ -9,15 +9,17 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from kbof_jax.core.crop import Boxes, Size, box_windows, to_grid, vary_windows
-from kbof_jax.core.skeleton import Skeleton, canonical_name
+from kbof_jax.core.joint_names import canonical_name
+from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.core.typed import Within
 from kbof_jax.datasets.records import UNLABELLED, Dataset, Labels
 from kbof_jax.media.crops import CropRequest
+from kbof_jax.pipeline.patches import Patches, cut_patches
 
 Chance = Annotated[float, Within(0, 1)]
 
 _MILD = 1 / 3
-_LOWER_BODY = ("hip", "knee", "ankle")
+_LOWER_BODY = {"hip", "knee", "ankle"}
 _UPPER_HALF_CHANCE = 0.7
 _HALF_BODY_MIN_JOINTS = 9
 _HALF_BODY_MARGIN = 1.2  # on top of every box's padding
@@ -61,9 +63,16 @@ class Plan:
     batch_size: int
     seed: int
     steps: float = math.inf  # the run's length, once it is known
+    patches: Patches | None = None  # to cut the crops from, in place of the whole pictures
 
     def steps_for(self, epochs: float) -> int:
         return math.ceil(epochs * len(self.dataset.subjects) / self.batch_size)
+
+    def with_patches(self) -> "Plan":
+        """The same crops, but cheap to cut from large pictures."""
+        augment = self.augmentation
+        zoom = (1 + augment.scale + 4 * augment.shift) * (_HALF_BODY_MARGIN if augment.half_body else 1)
+        return replace(self, patches=cut_patches(self.dataset, self.crop_size, zoom))
 
     def batch(self, step: int) -> PlannedBatch:
         skeleton, count = self.dataset.skeleton, len(self.dataset.subjects)
@@ -89,6 +98,8 @@ class Plan:
             swapped = list(skeleton.mirror_joints)
             keypoints[mirror], labelled[mirror] = keypoints[mirror][:, swapped], labelled[mirror][:, swapped]
         request = CropRequest([self.dataset.pictures[picture] for picture in subjects.pictures], windows)
+        if self.patches:
+            request = self.patches.request(index.astype(int), windows)
         colour = 1 + augment.colour * (2 * draws[7:10].T - 1)
         erased = _rectangles(draws[12] < augment.erase, draws[13:].T) if augment.erase else None
         return PlannedBatch(request, keypoints.astype(np.float32), labelled, colour.astype(np.float32), erased)
@@ -110,11 +121,16 @@ def _rectangles(wanted: np.ndarray, draws: np.ndarray) -> np.ndarray:
     return np.concatenate([start, start + sides], axis=1).astype(np.float32)
 
 
+@lru_cache
+def _lower_body(joints: tuple[str, ...]) -> Bool[np.ndarray, " j"]:
+    return np.array([bool(_LOWER_BODY & set(canonical_name(name).split("_"))) for name in joints])
+
+
 def _half_body_boxes(subjects: Labels, skeleton: Skeleton, wanted: np.ndarray, upper: np.ndarray) -> Boxes:
     """The subjects' boxes, shrunk where wanted to the joints of one half of the body."""
     boxes, labelled = subjects.boxes.copy(), subjects.flags > UNLABELLED
-    for index in np.flatnonzero(wanted & (labelled.sum(axis=1) >= _HALF_BODY_MIN_JOINTS)):
-        is_lower = np.array([canonical_name(name).endswith(_LOWER_BODY) for name in skeleton.joints])
+    is_lower = _lower_body(skeleton.joints)
+    for index in np.flatnonzero(wanted & is_lower.any() & (labelled.sum(axis=1) >= _HALF_BODY_MIN_JOINTS)):
         joints = subjects.keypoints[index, labelled[index] & (is_lower != upper[index])]
         if len(joints) > 2 and (sides := _HALF_BODY_MARGIN * np.ptp(joints, axis=0)).max() > 1:
             boxes[index] = [*(joints.mean(axis=0) - sides / 2), *sides]

@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -12,14 +11,14 @@ import tensorflow as tf
 from kbof_jax.core.crop import Size, grid_to_image
 from kbof_jax.core.errors import UserError
 from kbof_jax.media.crops import CropRequest, Crops
-from kbof_jax.media.images import Picture, Pixels, inspect_images, read_picture
+from kbof_jax.media.images import Picture, Pixels, inspect_images, read_encoded, read_picture
 
 _MARGIN = 4  # a partly decoded JPEG differs in its outer 2 pixels, and bilinear sampling reads one more
 _BATCHES_AHEAD = 4
 _SIGNATURE = (
-    tf.TensorSpec([None], tf.string),  # path
+    tf.TensorSpec([None], tf.string),  # the path, or nothing for a picture that is no file of its own
+    tf.TensorSpec([None], tf.int64),  # its key, by which Python finds it
     tf.TensorSpec([None], tf.bool),  # whether TensorFlow's decoder takes it
-    tf.TensorSpec([None], tf.bool),  # whether to apply EXIF rotation
     tf.TensorSpec([None, 4], tf.int32),  # the part to decode: top, left, height, width
     tf.TensorSpec([None, 8], tf.float32),  # from the crop to that part
 )
@@ -30,17 +29,32 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
         tf.config.set_visible_devices([], "GPU")
 
     pending: deque[CropRequest] = deque()
+    known: dict[int, Picture] = {}
 
     def describe() -> Iterator[tuple[np.ndarray, ...]]:
         for request in requests:
             pending.append(request)
+            known.update((id(picture), picture) for picture in request.pictures)
             yield _describe(request, size)
 
-    def cut(path: tf.Tensor, is_jpeg: tf.Tensor, exif: tf.Tensor, part: tf.Tensor, transform: tf.Tensor) -> tf.Tensor:
+    def read_part(key: np.int64, part: np.ndarray) -> Pixels:
+        """Every other kind of file goes through prediction's reader, so that the two cannot disagree."""
+        top, left, height, width = part
+        return np.ascontiguousarray(read_picture(known[int(key)])[top : top + height, left : left + width])
+
+    def read_jpeg(path: tf.Tensor, key: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
+        content = tf.cond(
+            path != "",
+            lambda: tf.io.read_file(path),
+            lambda: tf.numpy_function(lambda key: read_encoded(known[int(key)]), [key], tf.string),
+        )
+        return tf.io.decode_and_crop_jpeg(tf.reshape(content, []), part, channels=3, dct_method="INTEGER_ACCURATE")
+
+    def cut(path: tf.Tensor, key: tf.Tensor, is_jpeg: tf.Tensor, part: tf.Tensor, transform: tf.Tensor) -> tf.Tensor:
         pixels = tf.cond(
             is_jpeg,
-            lambda: tf.io.decode_and_crop_jpeg(tf.io.read_file(path), part, channels=3, dct_method="INTEGER_ACCURATE"),
-            lambda: tf.numpy_function(_read_part, [path, exif, part], tf.uint8),
+            lambda: read_jpeg(path, key, part),
+            lambda: tf.numpy_function(read_part, [key, part], tf.uint8),
         )
         crop = tf.raw_ops.ImageProjectiveTransformV3(
             images=tf.cast(tf.ensure_shape(pixels, [None, None, 3]), tf.float32)[None],  # uint8 would be truncated
@@ -63,7 +77,10 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
             pending.popleft()
             yield crops
     except tf.errors.OpError as error:  # TensorFlow does not say which file it failed on
-        paths = [picture.path for request in list(pending) for picture in request.pictures]
+        pictures = [picture for request in list(pending) for picture in request.pictures]
+        for stored in (picture for picture in pictures if picture.stored):
+            read_picture(stored)  # raises if its shard is damaged
+        paths = [picture.path for picture in pictures if not picture.stored]
         for path, header in zip(paths, inspect_images(paths), strict=True):
             if isinstance(header, str):
                 raise UserError(f"{path} is now {header}. Restore it, and run again to resume.") from error
@@ -79,16 +96,9 @@ def _describe(request: CropRequest, size: Size) -> tuple[np.ndarray, ...]:
     matrices = grid_to_image(windows, size)
     matrices[:, :, 2] -= start
     return (
-        np.array([bytes(picture.path) for picture in pictures], object),
+        np.array([b"" if picture.stored else bytes(picture.path) for picture in pictures], object),
+        np.array([id(picture) for picture in pictures], np.int64),
         np.array([picture.is_jpeg and not picture.apply_exif for picture in pictures]),
-        np.array([picture.apply_exif for picture in pictures]),
         np.concatenate([start[:, ::-1], (end - start)[:, ::-1]], axis=1).astype(np.int32),
         np.pad(matrices.reshape(-1, 6), ((0, 0), (0, 2))).astype(np.float32),
     )
-
-
-def _read_part(path: bytes, apply_exif: np.bool_, part: np.ndarray) -> Pixels:
-    """Every other kind of file goes through prediction's reader, so that the two cannot disagree."""
-    top, left, height, width = part
-    pixels = read_picture(Picture(Path(os.fsdecode(path)), 0, 0, bool(apply_exif)))
-    return np.ascontiguousarray(pixels[top : top + height, left : left + width])

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _USABLE_SHARE = 0.97  # the rest is for pictures and checkpoints
 _LONGEST_TRIAL = 20.0
+_TRIAL_BATCHES = 8
 
 
 def steps_within(run: Run, state: TrainState, deadline: float) -> int:
@@ -54,9 +55,10 @@ def _time_step(run: Run, state: TrainState, seconds: float) -> float:
 def _time_validation(run: Run, state: TrainState) -> float:
     model = Model(run.info, state.generator_variables)
     draw_previews(run.method.generator, model, run.validation)  # compiles now, before the time left is counted
-    predictor = run.predictor(model)
-    crops = np.zeros((predictor.batch_size, *run.info.input_size, 3), np.uint8)
-    for _ in range(3):
+    predictor, subjects = run.predictor(model), run.validation.subjects
+    sample = subjects[np.arange(min(len(subjects), _TRIAL_BATCHES * predictor.batch_size))]
+    pictures = [run.validation.pictures[index] for index in sample.pictures]  # large ones cost more than the network
+    for _ in range(2):
         started = time.perf_counter()
-        jax.block_until_ready(predictor.find_joints(crops, flip_test=True))
-    return (time.perf_counter() - started) * math.ceil(len(run.unseen.subjects) / predictor.batch_size)
+        predictor.predict_files(pictures, sample.boxes, np.ones(len(sample)), flip_test=True)
+    return (time.perf_counter() - started) * len(subjects) / len(sample)

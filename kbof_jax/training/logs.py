@@ -11,6 +11,7 @@ from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from kbof_jax.core.files import write_atomically
+from kbof_jax.evaluation.report import headlines
 from kbof_jax.media.images import Pixels
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ _BRIEF = {
     "examples_per_second": "{:.1f} examples/s",
     "AP": "AP {:.3f}",
     "PCK": "PCK {:.3f}",
+    "PCKh": "PCKh {:.1f}",
 }
 
 
@@ -53,7 +55,7 @@ class Logs:
             log.warning(f"{known['skipped']} steps up to step {step} were not finite, and were skipped.")
         brief = ", ".join(form.format(known[name]) for name, form in _BRIEF.items() if name in known)
         self._bar.set_postfix_str(brief)
-        if "AP" in known or (self._bar.disable and time.monotonic() - self._said_at >= _SECONDS_BETWEEN_LINES):
+        if headlines(known) or (self._bar.disable and time.monotonic() - self._said_at >= _SECONDS_BETWEEN_LINES):
             log.info(f"Step {step}/{self._steps}: {brief}")
             self._said_at = time.monotonic()
 

@@ -14,11 +14,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from kbof_jax.core.signals import Interrupted, deferred_signals
-from kbof_jax.evaluation.evaluate import evaluate_model, label_boxes
+from kbof_jax.evaluation.evaluate import evaluate_model
+from kbof_jax.evaluation.report import headlines
 from kbof_jax.media.images import write_image
 from kbof_jax.pipeline.batches import Batch, batches
 from kbof_jax.training import checkpoints, run_folder, setup
 from kbof_jax.training.budget import steps_within
+from kbof_jax.training.data import open_data
 from kbof_jax.training.logs import Logs
 from kbof_jax.training.meter import Meter
 from kbof_jax.training.method import TrainState
@@ -38,7 +40,7 @@ def train(config: ConfigDict, workdir: str | Path, started: float | None = None)
     """
     settings, workdir, started = to_settings(config), Path(workdir), started or time.monotonic()
     setup.check_settings(settings)
-    splits = setup.open_data(Path(settings.data), settings) if settings.data else None
+    splits = open_data(Path(settings.data), settings) if settings.data else None
     with run_folder.locked(workdir):
         if opened := open_run(settings, workdir, splits):
             run, state, done = opened
@@ -80,13 +82,12 @@ def _take_steps(run: Run, state: TrainState, stream: Iterator[Batch], steps: ran
                 raise Interrupted(signals[0])
 
 
-def _validate(run: Run, state: TrainState, step: int, logs: Logs) -> dict[str, float | None]:
+def _validate(run: Run, state: TrainState, step: int, logs: Logs) -> dict[str, float]:
     model = Model(run.info, jax.tree.map(np.array, state.generator_variables))
-    metrics = evaluate_model(run.predictor(model), run.unseen, label_boxes(run.unseen), "labels").metrics
-    metrics["protocol"]["left_out_as_trained_on"] = len(run.validation.pictures) - len(run.unseen.pictures)
+    metrics = evaluate_model(run.predictor(model), run.validation).metrics
     previews = draw_previews(run.method.generator, model, run.validation)
     for name, pixels in previews.items():
         logs.write_picture(step, name, pixels)
     if run_folder.keep_if_best(run.workdir, model, metrics | {"step": step}):
         write_image(run.workdir / run_folder.PREVIEW_FILE, np.vstack(list(previews.values())))
-    return {name: metrics[name] for name in ("AP", "AP50", "AP75", "AR", "PCK")}
+    return headlines(metrics)

@@ -28,7 +28,9 @@ class OptimizerSettings:
     schedule: Literal["drops", "linear"] = "drops"  # linear falls to 0 over the second half
     drops: tuple[Annotated[float, Within(0, 1)], ...] = (0.68, 0.80, 0.88)  # shares of the run
     # These three are the generator's alone.
-    backbone_rate: Annotated[float, Within(0, 100)] = 1.0  # multiplies the rate of a pretrained transformer's weights
+    backbone_rate: Annotated[float, Within(0, 100)] = (
+        1.0  # multiplies the rate of the HRNet, or of DINOv2 without its neck
+    )
     weight_decay: Annotated[float, Within(0, 10)] = 0.0  # decoupled, and only of kernels, matrices and adapters
     max_gradient_norm: Annotated[float, Within(1e-6, 10**6)] | None = None
 
@@ -57,7 +59,8 @@ def _decay_and_scale(decay: float, backbone_rate: float) -> optax.GradientTransf
         names = [part.key for part in path]
         if names[-1] in _DECAYING:
             update -= decay * value
-        return backbone_rate * update if "encoder" in names else update
+        in_neck = names[1].endswith("neck")  # which is never pretrained
+        return backbone_rate * update if names[0] == "backbone" and not in_neck else update
 
     return optax.stateless(lambda updates, params: jax.tree.map_with_path(adjust, updates, params))
 

@@ -1,44 +1,76 @@
-"""Pictures of what a model makes of a few validation subjects."""
+"""Rows of crops with their poses, heatmaps and fields: a model's predictions, or training's targets."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import cv2
 import jax
 import numpy as np
 from jaxtyping import Array
 
 from kbof_jax.codecs.heatmaps import decode_heatmaps
-from kbof_jax.core.crop import box_windows, to_grid, to_image
+from kbof_jax.core.crop import Size, box_windows
+from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.datasets.records import Dataset
-from kbof_jax.media.crops import CropRequest, cut_crops
+from kbof_jax.media.crops import CropRequest, Crops, cut_crops
 from kbof_jax.media.images import Pixels
-from kbof_jax.models.generator import Generator, Maps, normalise_pixels
+from kbof_jax.models.generator import Generator, Maps, normalise_pixels, restore_pixels
+from kbof_jax.pipeline.batches import Batch, batches
+from kbof_jax.pipeline.plan import Plan
+from kbof_jax.training.method import Method
+from kbof_jax.training.targets import Targets, make_images, make_targets
 from kbof_jax.viz.pictures import contact_sheet, draw_fields, draw_heatmaps
 from kbof_jax.viz.skeletons import draw_pose
 from kbof_jax.weights.model_file import Model
 
 _SUBJECTS = 8
-_TILE_HEIGHT = 224
+_TILE_SIDE = 224
 
 
 def draw_previews(generator: Generator, model: Model, dataset: Dataset) -> dict[str, Pixels]:
     """A row of tiles each for the poses, the heatmaps and the fields. The subjects are evenly spaced, not picked."""
-    info, skeleton = model.info, model.info.skeleton
+    info = model.info
     subjects = dataset.subjects[np.unique(np.linspace(0, len(dataset.subjects) - 1, _SUBJECTS).astype(int))]
     windows = box_windows(subjects.boxes, info.input_size)
     request = CropRequest([dataset.pictures[index] for index in subjects.pictures], windows)
-    tile_size = (_TILE_HEIGHT, _TILE_HEIGHT * info.input_size[1] // info.input_size[0])
-    (crops,), (tiles,) = cut_crops([request], info.input_size), cut_crops([request], tile_size)
-
+    (crops,), (tiles,) = cut_crops([request], info.input_size), cut_crops([request], _tile_size(info.input_size))
     maps, (cells, scores) = jax.device_get(_look(generator, info.sigma, model.variables, crops))
-    keypoints = to_grid(to_image(cells, windows, info.map_size), windows, tile_size)
+    rows = _draw_rows(tiles, cells, scores, maps.heatmaps[-1], maps.fields[-1] if maps.fields else None, info.skeleton)
+    return {name: contact_sheet([row]) for name, row in rows.items()}
+
+
+def draw_examples(method: Method, plan: Plan) -> Pixels:
+    """The run's first crops as the network will see them, with their targets."""
+
+    @jax.jit
+    def on_device(batch: Batch) -> tuple[Array, Targets]:
+        return restore_pixels(make_images(method, batch)), make_targets(method, batch)
+
+    rows: list[list[Pixels]] = []
+    for batch in batches(replace(plan, batch_size=_SUBJECTS), range(2), "opencv"):
+        crops, targets = jax.device_get(on_device(batch))
+        tiles = np.stack([cv2.resize(crop, _tile_size(plan.crop_size)[::-1]) for crop in crops])
+        parts = np.asarray(batch.keypoints), targets.joint_weights, targets.heatmaps, targets.fields
+        rows += _draw_rows(tiles, *parts, plan.dataset.skeleton).values()
+    return contact_sheet(rows)
+
+
+def _tile_size(crop_size: Size) -> Size:
+    return _TILE_SIDE * crop_size[0] // max(crop_size), _TILE_SIDE * crop_size[1] // max(crop_size)
+
+
+def _draw_rows(
+    tiles: Crops, cells: np.ndarray, scores: Any, heatmaps: Any, fields: Any, skeleton: Skeleton
+) -> dict[str, list[Pixels]]:
+    keypoints = (cells + 0.5) * np.divide(tiles.shape[2:0:-1], heatmaps.shape[2:0:-1]) - 0.5
     rows = {
         "poses": list(map(partial(draw_pose, skeleton=skeleton), tiles, keypoints, scores)),
-        "heatmaps": list(map(draw_heatmaps, tiles, maps.heatmaps[-1])),
+        "heatmaps": list(map(draw_heatmaps, tiles, heatmaps)),
     }
-    if maps.fields:
-        rows["fields"] = list(map(partial(draw_fields, limb_count=len(skeleton.limbs)), tiles, maps.fields[-1]))
-    return {name: contact_sheet([row]) for name, row in rows.items()}
+    if fields is not None:
+        rows["fields"] = list(map(partial(draw_fields, limb_count=len(skeleton.limbs)), tiles, fields))
+    return rows
 
 
 @partial(jax.jit, static_argnums=(0, 1))

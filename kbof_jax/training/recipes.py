@@ -17,7 +17,7 @@ from kbof_jax.training.settings import Settings
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the recipes inside the package; a checkout has them beside it.
 _RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-_TEXT_SETTINGS = ("data", "images", "init")
+_TEXT_SETTINGS = ("data", "images", "skeleton", "category", "init")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 

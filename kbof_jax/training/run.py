@@ -9,7 +9,6 @@ from typing import Any
 import jax
 
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.skeleton import COCO
 from kbof_jax.datasets.figures import write_figures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.unseen import leave_out, trained_on
@@ -17,10 +16,11 @@ from kbof_jax.inference.top_down import TopDown
 from kbof_jax.pipeline.batches import blank_batch
 from kbof_jax.pipeline.plan import Plan
 from kbof_jax.training import checkpoints, run_folder, setup
+from kbof_jax.training.data import Pair, notes_of, open_data
 from kbof_jax.training.method import Method, TrainState, initial_state
 from kbof_jax.training.parallel import CompiledStep
 from kbof_jax.training.settings import Settings
-from kbof_jax.training.start import load_start
+from kbof_jax.training.start import followed_model, load_start
 from kbof_jax.weights.model_file import Model, ModelInfo
 from kbof_jax.weights.torch_layers import fill
 
@@ -40,7 +40,6 @@ class Run:
     step: CompiledStep
     plan: Plan
     validation: Dataset
-    unseen: Dataset  # the part of it that is scored
     steps: int | None  # None until `settings.minutes` has been turned into steps
 
     def eval_every(self, steps: int) -> int:
@@ -61,9 +60,7 @@ class Run:
         )
 
 
-def open_run(
-    settings: Settings, workdir: Path, splits: tuple[Dataset, Dataset] | None
-) -> tuple[Run, TrainState, int] | None:
+def open_run(settings: Settings, workdir: Path, splits: Pair | None) -> tuple[Run, TrainState, int] | None:
     """The run in a locked folder, its state, and the number of steps already done; or None if it has finished."""
     stored = run_folder.read_started_run(workdir, settings)
     if not stored:
@@ -75,20 +72,20 @@ def open_run(
         log.info(f"{workdir} has already finished its {done} steps.")
         return None
 
-    info = setup.describe_model(settings, splits[0].skeleton if splits else COCO)
-    if done:
-        info = run_folder.read_model_info(workdir) or info
-    else:
+    info = run_folder.read_model_info(workdir) if done else None
+    if info is None:
+        info = setup.describe_model(settings, splits[0] if splits else None, followed_model(settings))
+    if not done:
         info, tensors = load_start(settings.init, info)
     training, validation = splits or _figures(settings, workdir)
     info = setup.with_training_data(info, training)
     run_folder.write_model_info(workdir, info)
     batch_size = setup.choose_batch_size(stored["batch_size"] if stored else settings.batch_size)
     unseen, _ = leave_out(validation, trained_on(info, validation))
-    for note in unseen.notes[len(validation.notes) :]:
-        log.warning(f"{validation.name}: {note}")
+    for note in notes_of((training, unseen)):
+        log.warning(note)
     method = setup.make_method(settings, info, batch_size)
-    plan = Plan(training, settings.augment, info.input_size, info.map_size, batch_size, settings.seed)
+    plan = setup.make_plan(settings, info, training, batch_size)
     state = initial_state(method, info, settings.seed)
     if done:
         state = checkpoints.restore(workdir, done, like=state)
@@ -99,18 +96,16 @@ def open_run(
     weights = sum(leaf.size for leaf in jax.tree.leaves(state.generator.params))
     log.info(
         f"Compiling to train {weights / 1e6:.2f} M weights on {len(training.subjects)} subjects, {batch_size} a step, "
+        f"in crops of {info.input_size[0]}x{info.input_size[1]}, "
         f"on {len(devices)} x {devices[0].device_kind} in {method.generator.arithmetic.operands}."
     )
     step = CompiledStep(method, devices, state, blank_batch(plan))
-    steps = None if settings.minutes else settings.steps or plan.steps_for(settings.epochs)
-    return (
-        Run(settings, workdir, info, method, step, plan, validation, unseen, stored["steps"] if stored else steps),
-        state,
-        done,
-    )
+    plan = plan.with_patches() if settings.input.patches else plan  # while the step compiles
+    steps = stored["steps"] if stored else setup.count_steps(settings, plan)
+    return Run(settings, workdir, info, method, step, plan, validation, steps), state, done
 
 
-def _check_same_data(stored: dict[str, Any], workdir: Path, splits: tuple[Dataset, Dataset] | None) -> None:
+def _check_same_data(stored: dict[str, Any], workdir: Path, splits: Pair | None) -> None:
     if stored["data_fingerprints"] != [split.fingerprint() for split in splits or ()]:
         raise UserError(
             f"{workdir} holds a run on other data: it began with {stored['data'] or 'generated figures'}, and the "
@@ -118,8 +113,8 @@ def _check_same_data(stored: dict[str, Any], workdir: Path, splits: tuple[Datase
         )
 
 
-def _figures(settings: Settings, workdir: Path) -> tuple[Dataset, Dataset]:
+def _figures(settings: Settings, workdir: Path) -> Pair:
     log.info(f"Drawing {settings.figures.training} figures to train on and {settings.figures.validation} to test on.")
     folder = workdir / run_folder.FIGURES_FOLDER
     write_figures(folder, settings.figures.training, settings.figures.validation, settings.seed)
-    return setup.open_data(folder, settings)
+    return open_data(folder, settings)

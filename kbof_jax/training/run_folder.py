@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict
 
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.files import make_folder, read_json, write_atomically, write_json
-from kbof_jax.evaluation.report import METRICS_FILE
+from kbof_jax.evaluation.report import METRICS_FILE, rank
 from kbof_jax.training.checkpoints import CHECKPOINT_FOLDER, latest_step
 from kbof_jax.training.logs import LOG_FILE
 from kbof_jax.training.settings import Settings
@@ -26,7 +26,16 @@ _CONFIG_FILE = "config.json"
 _INFO_FILE = "model.json"
 _FILES = (_CONFIG_FILE, _INFO_FILE, MODEL_FILE, METRICS_FILE, LOG_FILE, PREVIEW_FILE, FIGURES_FOLDER, CHECKPOINT_FOLDER)
 # These leave the weights as they are, so a resumed run may change them. The data is compared by its fingerprint.
-_FREE_TO_CHANGE = {"data", "images", "eval_every", "log_every", "checkpoint_seconds", "input.engine"}
+_FREE_TO_CHANGE = {
+    "data",
+    "images",
+    "skeleton",
+    "category",
+    "eval_every",
+    "log_every",
+    "checkpoint_seconds",
+    "input.engine",
+}
 
 
 @contextmanager
@@ -100,8 +109,7 @@ def best_metrics(workdir: Path) -> dict[str, Any]:
 
 def keep_if_best(workdir: Path, model: Model, metrics: dict[str, Any]) -> bool:
     """Save the model unless an earlier one scored higher."""
-    # The tiny AP of a young model is noise, so AP counts to three places and later models win ties.
-    if (workdir / METRICS_FILE).exists() and round(best_metrics(workdir)["AP"], 3) > round(metrics["AP"], 3):
+    if (workdir / METRICS_FILE).exists() and rank(best_metrics(workdir)) > rank(metrics):
         return False
     save_model(workdir / MODEL_FILE, model)
     write_json(workdir / METRICS_FILE, metrics)

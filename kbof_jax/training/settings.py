@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated
 
+from kbof_jax.core.crop import Size
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.typed import Within
 from kbof_jax.models.arithmetic import Precision
@@ -17,6 +18,7 @@ from kbof_jax.models.specs import (
     GeneratorSpec,
     HeadSpec,
     HRNetName,
+    HRNetSpec,
     NeckScale,
     Rank,
     Stages,
@@ -47,7 +49,7 @@ class TransformerSettings:
 @dataclass(frozen=True)
 class ModelSettings:
     backbone: BackboneName = "w32"
-    input_size: tuple[Side, Side] = (256, 192)  # height, width
+    input_size: tuple[Side, Side] | None = (256, 192)  # height, width; None shapes it like the data's boxes
     sigma: Sigma = 2.0  # of the heatmaps, and the half-width of the fields, in map cells
     upsampling: Upsampling = GeneratorSpec.upsampling
     head: HeadSpec = GeneratorSpec.head
@@ -56,6 +58,7 @@ class ModelSettings:
     heatmap_stages: Stages = GeneratorSpec.heatmap_stages
     heatmaps_first: bool = GeneratorSpec.heatmaps_first
     transformer: TransformerSettings = TransformerSettings()
+    follow_init: bool = False  # a model with another backbone, given as `init`, takes the place of these settings
 
     def spec(self) -> GeneratorSpec:
         switches = (
@@ -87,6 +90,7 @@ class DiscriminatorSettings:
 @dataclass(frozen=True)
 class InputSettings:
     engine: Engine = "tfdata"
+    patches: bool = False  # keep shrunk copies of the subjects of large pictures in memory
 
 
 @dataclass(frozen=True)
@@ -101,13 +105,15 @@ class FigureSettings:
 class Settings:
     data: str | None = None  # a data set's folder, or one annotation file
     images: str | None = None  # where the pictures lie, if not beside the labels
+    skeleton: str | None = None  # a file that overrides the labels' skeleton
+    category: str | None = None  # which of several keypoint categories to use
     init: str = "none"  # "none" for random weights, or a model to start from
     seed: Annotated[int, Within(0, 2**32 - 1)] = 0
     batch_size: Annotated[int, Within(1, 2**16)] | None = None  # over all devices; None gives each 32, or 8 on a CPU
     # The length of the run: `minutes` if set, else `steps` if set, else `epochs`.
     minutes: Positive | None = None
     steps: Count | None = None
-    epochs: Positive = 250.0
+    epochs: Positive | None = 250.0  # None fits them to the data's size
     eval_every: Count | None = None  # None validates after each fifth of the run, and at least every 10 epochs
     log_every: Count = 20
     checkpoint_seconds: Annotated[float, Within(0, 10**9)] = 300.0
@@ -128,8 +134,9 @@ class Settings:
         for name, network in networks.items():
             if network and network.head.dilations[:1] != (1,):
                 raise UserError(f"config.{name}.head.dilations must start with 1, as 1,6,12,18 does.")
-        self._check_input_size()
         backbone = self.model.spec().backbone
+        if self.model.input_size:
+            self.check_input_size(backbone, self.model.input_size)
         if isinstance(backbone, TransformerSpec) and backbone.frozen_blocks > backbone.depth:
             raise UserError(
                 f"config.model.transformer.frozen_blocks is {backbone.frozen_blocks}, but {self.model.backbone} has "
@@ -144,14 +151,16 @@ class Settings:
                 f"Try {16 * max(1, round(head.width / 16))}."
             )
 
-    def _check_input_size(self) -> None:
-        backbone, discriminator = self.model.spec().backbone, self.discriminator_spec()
-        multiples = {"model": backbone.size_multiple}
+    def size_multiples(self, backbone: HRNetSpec | TransformerSpec) -> dict[str, int]:
+        """What each network needs the crop's sides to be multiples of."""
+        multiples, discriminator = {"model": backbone.size_multiple}, self.discriminator_spec()
         if discriminator:  # its maps must halve once for each coarser branch
             cells, halvings = backbone.map_size((multiples["model"],) * 2)[0], len(discriminator.backbone.widths) - 1
             multiples["discriminator"] = multiples["model"] * math.lcm(cells, 2**halvings) // cells
-        size = self.model.input_size
-        for name, multiple in multiples.items():
+        return multiples
+
+    def check_input_size(self, backbone: HRNetSpec | TransformerSpec, size: Size) -> None:
+        for name, multiple in self.size_multiples(backbone).items():
             if any(side % multiple for side in size):
                 nearest = ",".join(str(multiple * max(1, round(side / multiple))) for side in size)
                 raise UserError(

@@ -1,28 +1,24 @@
 """From settings to the parts of a run. Every mistake that can be found before compiling is found here."""
 
-import logging
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import jax
+import numpy as np
 
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.skeleton import Skeleton
-from kbof_jax.datasets.checks import check_subjects
-from kbof_jax.datasets.layout import open_for_training
+from kbof_jax.core.skeleton import COCO
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.media.marks import join_marks, split_marks
 from kbof_jax.models.arithmetic import choose_arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
 from kbof_jax.pipeline.batches import check_engine
+from kbof_jax.pipeline.plan import Plan
+from kbof_jax.training.fitting import fit_epochs, fit_input_size
 from kbof_jax.training.method import Method
 from kbof_jax.training.optimizers import make_optimizers
 from kbof_jax.training.settings import Settings
 from kbof_jax.weights.model_file import ModelInfo
-
-log = logging.getLogger(__name__)
 
 
 def choose_batch_size(wanted: int | None) -> int:
@@ -34,25 +30,25 @@ def choose_batch_size(wanted: int | None) -> int:
     return size
 
 
-def open_data(data: Path, settings: Settings) -> tuple[Dataset, Dataset]:
-    """The checked training and validation splits."""
-    splits = open_for_training(data, Path(settings.images) if settings.images else None, settings.seed)
-    training, validation = (check_subjects(split) for split in splits)
-    if settings.model.fields != "off" and not training.skeleton.limbs:
-        raise UserError(
-            f"{training.name} names no limbs, and fields need them. "
-            "Add a 'skeleton' list to its category, or pass --config.model.fields=off."
-        )
-    for note in dict.fromkeys(f"{split.name}: {note}" for split in (training, validation) for note in split.notes):
-        log.warning(note)
-    return training, validation
-
-
-def describe_model(settings: Settings, skeleton: Skeleton) -> ModelInfo:
-    model, augment = settings.model, settings.augment
-    mirrors = augment.enabled and augment.flip > 0 and skeleton.mirror_joints is not None
-    boxes: Any = "detect" if settings.data and skeleton.is_human else "whole"
-    return ModelInfo(model.spec(), skeleton, model.input_size, model.sigma, "", mirrors, default_boxes=boxes)
+def describe_model(settings: Settings, training: Dataset | None, followed: ModelInfo | None = None) -> ModelInfo:
+    """The model to train on this data, or on generated figures. It has the network of `followed`, if that is given."""
+    model, augment, skeleton = settings.model, settings.augment, training.skeleton if training else COCO
+    spec, sigma, size = model.spec(), model.sigma, model.input_size
+    if followed:
+        spec, sigma, size = followed.generator, followed.sigma, size or followed.input_size
+        settings.check_input_size(spec.backbone, size)
+    elif size is None:
+        boxes = training.subjects.boxes if training else np.ones((1, 4))
+        size = fit_input_size(boxes, max(settings.size_multiples(spec.backbone).values()))
+    return ModelInfo(
+        spec if skeleton.limbs else replace(spec, fields="off"),  # a single joint has no limb
+        skeleton,
+        size,
+        sigma,
+        training_data="",
+        trained_on_mirrors=augment.enabled and augment.flip > 0 and skeleton.mirror_joints is not None,
+        default_boxes="detect" if training and skeleton.is_human else "whole",
+    )
 
 
 def with_training_data(info: ModelInfo, training: Dataset) -> ModelInfo:
@@ -67,10 +63,20 @@ def make_method(settings: Settings, info: ModelInfo, batch_size: int) -> Method:
         Generator(info.generator, info.skeleton, arithmetic),
         Discriminator(discriminator, arithmetic) if discriminator else None,
         *make_optimizers(settings.optimizer, batch_size),
-        sigma=settings.model.sigma,
+        sigma=info.sigma,
         weights=settings.loss,
         vary_colour=settings.augment.enabled and settings.augment.colour > 0,
     )
+
+
+def make_plan(settings: Settings, info: ModelInfo, training: Dataset, batch_size: int) -> Plan:
+    return Plan(training, settings.augment, info.input_size, info.map_size, batch_size, settings.seed)
+
+
+def count_steps(settings: Settings, plan: Plan) -> int | None:
+    """The run's length, or None where it is given in minutes."""
+    epochs = settings.epochs or fit_epochs(len(plan.dataset.subjects))
+    return None if settings.minutes else settings.steps or plan.steps_for(epochs)
 
 
 def check_settings(settings: Settings) -> None:
@@ -79,6 +85,3 @@ def check_settings(settings: Settings) -> None:
     choose_batch_size(settings.batch_size)
     if not settings.data and not settings.figures.training:
         raise UserError("This recipe needs labelled pictures. Pass --data with a data set's folder.")
-    for name, path in (("data", settings.data), ("images", settings.images)):
-        if path is not None and not Path(path).exists():
-            raise UserError(f"{path} does not exist. Check the path given as --{name}.")

@@ -5,13 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from kbof_jax.core.errors import UserError
+from kbof_jax.core.errors import UserError, first_few
+from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.models.specs import HRNETS, HRNetSpec, TransformerSpec
+from kbof_jax.training.settings import Settings
 from kbof_jax.weights import hub
 from kbof_jax.weights.dinov2 import ENCODER, convert_dinov2, resize_positions
 from kbof_jax.weights.hrnet import convert_hrnet, infer_hrnet
-from kbof_jax.weights.model_file import Model, ModelInfo, load_model
+from kbof_jax.weights.model_file import Model, ModelInfo, load_info, load_model
 from kbof_jax.weights.torch_layers import Tensors, under, without_collections
+from kbof_jax.weights.transfer import Transfer, transfer_heads
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +30,22 @@ def load_start(init: str, wanted: ModelInfo) -> Start:
     """The start that `--init` names, for a run whose settings and data describe the model `wanted`."""
     if init == "none":
         return Start(wanted, {})
-    if init.startswith(_HUB_NAMES) and not Path(init).exists():
-        return _from_hub(init, wanted)
-    return _from_model(init, load_model(init), wanted)
+    return _from_hub(init, wanted) if _is_on_hub(init) else _from_model(init, load_model(init), wanted)
+
+
+def followed_model(settings: Settings) -> ModelInfo | None:
+    """The model whose network takes the place of the recipe's, where `model.follow_init` asks for that."""
+    if not settings.model.follow_init or settings.init == "none" or _is_on_hub(settings.init):
+        return None
+    info = load_info(settings.init)
+    if info.generator.backbone == settings.model.spec().backbone:
+        return None
+    log.warning(f"Training the network of {settings.init}, so the recipe's model settings do not apply.")
+    return info
+
+
+def _is_on_hub(init: str) -> bool:
+    return init.startswith(_HUB_NAMES) and not Path(init).exists()
 
 
 def _from_hub(repository: str, wanted: ModelInfo) -> Start:
@@ -61,13 +77,22 @@ def _from_model(name: str, model: Model, wanted: ModelInfo) -> Start:
     else:
         raise UserError(f"{name} is another network than this run's. Use its recipe, or pass --init none.")
 
-    same_heads = replace(old.generator, upsampling=info.generator.upsampling) == info.generator
-    if not same_heads or (old.skeleton.joints, old.skeleton.limbs) != (info.skeleton.joints, info.skeleton.limbs):
-        log.info(
-            f"Keeping the backbone of {name}. Its heads or joints differ from this run's, so the heads start anew."
-        )
-        tensors = {path: tensor for path, tensor in tensors.items() if path.startswith("backbone/")}
-    return Start(replace(info, training_pictures=old.training_pictures), tensors)
+    heads = transfer_heads(tensors, old, info)
+    log.info(_describe_transfer(name, heads, info.skeleton))
+    backbone_tensors = {path: tensor for path, tensor in tensors.items() if path.startswith("backbone/")}
+    return Start(replace(info, training_pictures=old.training_pictures), backbone_tensors | heads.tensors)
+
+
+def _describe_transfer(name: str, heads: Transfer, skeleton: Skeleton) -> str:
+    if not heads.stages:
+        return f"Keeping the backbone of {name}. Its heads are of another design, so this run's start anew."
+    new = [joint for joint in skeleton.joints if joint not in heads.joints]
+    return (
+        f"Keeping the backbone of {name}, its stages {', '.join(heads.stages)}, and their outputs for "
+        f"{len(heads.joints)} of {len(skeleton.joints)} joints and {heads.limbs} of {len(skeleton.limbs)} limbs."
+        + f" New joints: {first_few(new, 6)}."
+        * bool(new)
+    )
 
 
 def _with_hrnet(name: str, wanted: ModelInfo, backbone: HRNetSpec, gated: bool) -> ModelInfo:

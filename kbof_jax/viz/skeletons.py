@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
+from kbof_jax.core.joint_names import canonical_name
 from kbof_jax.core.poses import SURE_JOINT, Poses
-from kbof_jax.core.skeleton import Skeleton, canonical_name
+from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.media.images import Pixels
 
 _SIDE_COLOURS = {"l": (255, 150, 30), "r": (40, 200, 255), "": (245, 245, 245)}

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -24,7 +26,7 @@ from kbof_jax.weights import hub
 from kbof_jax.weights.dinov2 import ENCODER, convert_dinov2
 from kbof_jax.weights.torch_layers import Tensors, under
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL_FILE = "model.safetensors"
 BUILT_IN = {"starter": Path(__file__).with_name("starter.safetensors")}
 
@@ -69,6 +71,18 @@ def save_model(path: Path, model: Model) -> None:
 
 def load_model(name: str | Path) -> Model:
     """Read a built-in model, a model file, or the best model of a run's folder."""
+    with _opened(name) as (path, info, file):
+        tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
+    return assemble(info, tensors, path)
+
+
+def load_info(name: str | Path) -> ModelInfo:
+    with _opened(name) as (_, info, _):
+        return info
+
+
+@contextmanager
+def _opened(name: str | Path) -> Iterator[tuple[Path, ModelInfo, Any]]:
     path = BUILT_IN.get(name, Path(name)) if isinstance(name, str) else name
     if path.is_dir():
         path = path / MODEL_FILE
@@ -80,12 +94,9 @@ def load_model(name: str | Path) -> Model:
         raise UserError(f"{path} is a PyTorch checkpoint. Convert it first: kbof import {path} --out model.safetensors")
     try:
         with safe_open(path, "numpy") as file:
-            info = read_info(path, (file.metadata() or {}).get("kbof"))
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+            yield path, read_info(path, (file.metadata() or {}).get("kbof")), file
     except (SafetensorError, OSError, ValueError, TypeError) as error:
         raise UserError(f"{path} is damaged or is no safetensors file ({error}). Copy the model again.") from error
-
-    return assemble(info, tensors, path)
 
 
 def assemble(info: ModelInfo, tensors: Tensors, path: Path) -> Model:

@@ -26,7 +26,7 @@ def main(recipe: str, precision: str, batch_size: int) -> None:
     config = kbof_jax.load_recipe(recipe)
     config.precision = precision
     settings = to_settings(config)
-    info = setup.describe_model(settings, COCO)
+    info = setup.describe_model(settings, None)
     method = setup.make_method(settings, info, batch_size)
     random, joints = np.random.default_rng(0), (batch_size, len(COCO.joints))
     batch = Batch(

@@ -41,7 +41,17 @@ MISTAKES = {
     "train --workdir broken.json/run": "Cannot make the folder",
     "train --workdir notes": "notes is no run's folder, but holds config.json",
     "train --workdir model": "holds a run with other settings: .*batch_size was 4 and is now 16",
-    "train --data data": "Choose a recipe",
+    "train --data data": "Fetch https://huggingface.co/facebook/dinov2-small",
+    "train --data data --skeleton nowhere.yaml": "nowhere.yaml does not exist",
+    "train --data data --category cat": "no keypoint category 'cat'",
+    "check": "required: DATA",
+    "check broken.json": "not valid JSON",
+    "check export.zip": "Unpack it",
+    "check data --config.sed=1": "Did you mean 'seed'",
+    "prepare data --out notes": "notes is not an empty folder",
+    "prepare labels.json --out new": "6 missing",
+    "eval --data data --split test --model model": "no test split. It has: train, validation",
+    "eval --data data --predictions results.mat": "is not MPII",
     "train --config coco_w18 --data data": "Fetch https://huggingface.co/timm/hrnet_w18.*--init none",
     "train --config starter --config.model.input_size=256,192": "multiples of 14. Try 252,196",
     "train --config starter --config.model.input_size=210,168": "discriminator needs multiples of 28",
@@ -62,11 +72,11 @@ MISTAKES = {
     "import broken.pth --out new.safetensors --input-size 256": "no height and width",
     COCO_W18: "Pass --data",
     f"{COCO_W18} --data nowhere": "nowhere does not exist",
-    f"{COCO_W18} --data notes": "notes has no training labels",
+    f"{COCO_W18} --data notes": "config.json is not a COCO annotation file",
     f"{COCO_W18} --data broken.json": "broken.json is not valid JSON.*line 1",
     f"{COCO_W18} --data results.json": "not a COCO annotation file",
     f"{COCO_W18} --data labels.json": r"missing \(.*\.jpg.*--images",
-    f"{COCO_W18} --data unlabelled.json": "keypoints in 0 pictures",
+    f"{COCO_W18} --data unlabelled.json": "no annotation with labelled keypoints, among 0 in 6 pictures",
     "eval --data data": "--model --predictions is required",
     "eval --data data --model nowhere": "no model at nowhere",
     "eval --data data --model broken.json": "no safetensors file",
@@ -89,6 +99,7 @@ def folder(figures, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     (tmp_path / "broken.pth").write_bytes(b"PK")
+    (tmp_path / "export.zip").write_bytes(b"PK")
     (tmp_path / "data").symlink_to(figures)
     shutil.copytree(STORED / "run_v1", tmp_path / "model")
     (tmp_path / "notes").mkdir()
@@ -131,6 +142,8 @@ def test_two_runs_cannot_share_a_folder(folder, capsys):
         ("train --help", "numpy"),
         ("eval --help", "numpy"),
         ("predict --help", "numpy"),
+        ("check data", "tensorflow"),
+        (f"eval --data {STORED}/prepared_v1 --model model", "tensorflow"),
         ("eval --data data --model model", "tensorflow"),
     ],
 )

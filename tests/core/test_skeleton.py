@@ -1,5 +1,6 @@
 import pytest
 
+from kbof_jax.core.joint_names import match_joints
 from kbof_jax.core.skeleton import COCO, Skeleton
 
 
@@ -21,7 +22,16 @@ def test_coco_sigmas_are_those_of_pycocotools():
 
 
 @pytest.mark.parametrize(
-    "pair", [("left_eye", "right_eye"), ("eyeL", "eyeR"), ("L Eye", "R Eye"), ("plier_left_head", "plier_right_head")]
+    "pair",
+    [
+        ("left_eye", "right_eye"),
+        ("eyeL", "eyeR"),
+        ("L Eye", "R Eye"),
+        ("plier_left_head", "plier_right_head"),
+        ("LEye", "REye"),
+        ("leftear", "rightear"),
+        ("forelegL1", "forelegR1"),
+    ],
 )
 def test_pairs_come_from_names(pair):
     assert named(pair[0], "tail", pair[1]).mirror_joints == (2, 1, 0)
@@ -36,3 +46,15 @@ def test_unclear_names_give_no_pairs(joints):
 
 def test_a_limb_without_a_mirror_image_gives_no_limb_table():
     assert named("nose", "left_eye", "right_eye", limbs=((0, 1),)).mirror_limbs is None
+
+
+@pytest.mark.parametrize("others", [("FL_paw", "FR_paw"), ("lwri", "rwri"), ("wing1", "wing2"), ("face-0", "face-1")])
+def test_one_clear_pair_does_not_vouch_for_the_other_joints(others):
+    assert named("left_ear", "right_ear", *others).mirror_joints is None
+    assert named("left_ear", "right_ear", "tail1", "tail2").mirror_joints == (1, 0, 2, 3)
+
+
+def test_joints_match_by_meaning_and_numbers_only_as_a_whole():
+    assert match_joints(("eyeR", "tail", "L Eye", "Nose"), COCO.joints) == {0: 2, 2: 1, 3: 0}
+    assert match_joints(("1", "2"), ("1", "2", "3")) == {}
+    assert match_joints(("2", "1"), ("1", "2")) == {0: 1, 1: 0}

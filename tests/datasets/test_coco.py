@@ -7,9 +7,10 @@ from PIL import Image
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.skeleton import COCO
-from kbof_jax.datasets.checks import check_subjects
 from kbof_jax.datasets.figures import draw_figure
 from kbof_jax.datasets.layout import open_for_evaluation, open_for_training
+from kbof_jax.datasets.picture_checks import check_subjects
+from kbof_jax.datasets.source import Source
 from kbof_jax.media.images import read_picture
 from tests.helpers import read_labels, save_json
 
@@ -21,7 +22,7 @@ def document(figures):
 
 @pytest.fixture
 def read(figures, tmp_path):
-    return lambda document: open_for_evaluation(save_json(tmp_path / "labels.json", document), figures / "val")
+    return lambda document: open_for_evaluation(Source(save_json(tmp_path / "labels.json", document), figures / "val"))
 
 
 def test_reads_what_the_file_says(document, read):
@@ -39,7 +40,7 @@ def test_a_file_from_windows_reads_as_a_clean_one(document, read, figures, tmp_p
         image["file_name"] = f"val\\{image['file_name']}"
     path = tmp_path / "mes étiquettes.JSON"
     path.write_text(json.dumps(document, indent=1), encoding, newline="\r\n")
-    assert check_subjects(open_for_evaluation(path, figures)).fingerprint() == clean.fingerprint()
+    assert check_subjects(open_for_evaluation(Source(path, figures))).fingerprint() == clean.fingerprint()
 
 
 def test_missing_fields_are_derived_and_said(document, read):
@@ -53,6 +54,8 @@ def test_missing_fields_are_derived_and_said(document, read):
     assert [note.split(",")[0] for note in dataset.notes] == [
         "6 annotations have no usable bbox",
         "6 annotations have no area",
+        "6 annotations have a missing or stale num_keypoints",
+        "6 annotations have no iscrowd",
     ]
 
 
@@ -65,9 +68,11 @@ def test_junk_under_flag_0_is_ignored(document, read):
     assert len(fingerprints) == 1
 
 
-def test_crowds_empty_people_and_lost_boxes_get_no_crop_but_stay_in_the_labels(document, read):
+@pytest.mark.parametrize("corner", [500, -500])
+def test_crowds_empty_people_and_lost_boxes_get_no_crop_but_stay_in_the_labels(document, read, corner):
     crowd, empty, lost = document["annotations"][:3]
-    crowd["iscrowd"], empty["keypoints"], lost["bbox"] = True, [0] * 51, [500, 500, 10, 10]
+    crowd["iscrowd"], lost["bbox"] = True, [corner, 10, 10, 10]
+    empty.update(keypoints=[0] * 51, num_keypoints=0)
     dataset = check_subjects(read(document))
     assert (len(dataset.labels), len(dataset.subjects)) == (6, 3)
     assert dataset.notes == ("1 annotations get no crop, as their box is empty or outside the picture.",)
@@ -82,13 +87,75 @@ def test_cocos_tables_follow_names_and_never_count_or_position(document, read):
     category["keypoints"] = [f"point {number}" for number in range(17)]
     other = read(document)
     assert other.skeleton.sigmas == (0.05,) * 17 and other.skeleton.mirror_joints is None
-    assert "nothing is flipped" in other.notes[1]
 
 
-@pytest.mark.parametrize("pairs", [[[1, 2], [2, 3]], [[0, 1], [1, 2]], [[1, 2], [2, 3], [3, 3], [3, 99]]])
-def test_limbs_count_from_0_or_1_and_bad_ones_are_dropped(document, read, pairs):
+@pytest.mark.parametrize(
+    ("pairs", "limbs", "note"),
+    [
+        ([[1, 2], [2, 3]], ((0, 1), (1, 2)), "not COCO's joints"),
+        ([[0, 1], [1, 2]], ((0, 1), (1, 2)), "from 0"),
+        ([[1, 2], [2, 3], [3, 3], [2, 3]], ((0, 1), (1, 2)), "2 limbs are repeats"),
+        ([[1, 2], [2, 3], [3, 18]], (), "do not exist"),
+        ([[0, 1], [16, 17]], (), "do not exist"),
+    ],
+)
+def test_limbs_count_from_0_or_1_and_another_skeletons_are_not_used(document, read, pairs, limbs, note):
     document["categories"][0].update(keypoints=list("abcdefghijkmnopqs"), skeleton=pairs)
-    assert read(document).skeleton.limbs == ((0, 1), (1, 2))
+    dataset = read(document)
+    assert dataset.skeleton.limbs == limbs and note in dataset.notes[0]
+
+
+@pytest.mark.parametrize("categories", [[], [{"id": 1, "name": "thing"}]])
+def test_joints_without_names_are_numbered_and_never_taken_for_cocos(document, read, categories):
+    skeleton = read(document | {"categories": categories}).skeleton
+    assert skeleton.joints[::16] == ("1", "17") and skeleton.mirror_joints is None and set(skeleton.sigmas) == {0.05}
+
+
+def test_stated_sigmas_win_over_cocos(document, read):
+    document["categories"][0]["sigmas"] = [0.1] * 17
+    assert read(document).skeleton.sigmas == (0.1,) * 17
+
+
+def test_keypoints_may_be_nested_and_numbers_may_be_text(document, read):
+    clean = read(document).fingerprint()
+    for entry in document["annotations"]:
+        entry.update(keypoints=np.reshape(entry["keypoints"], (17, 3)).tolist(), bbox=list(map(str, entry["bbox"])))
+    assert read(document).fingerprint() == clean
+
+
+def test_a_category_that_lists_the_same_joints_in_another_order_joins_the_data_set(document, read):
+    clean, entry = read(document), document["annotations"][1]
+    document["categories"].append({"id": 2, "name": "child", "keypoints": list(COCO.joints[::-1])})
+    entry.update(category_id=2, keypoints=np.reshape(entry["keypoints"], (17, 3))[::-1].ravel().tolist())
+    dataset = read(document)
+    assert dataset.category_ids == (1, 2) and dataset.labels.categories.tolist() == [0, 1, 0, 0, 0, 0]
+    np.testing.assert_array_equal(dataset.labels.keypoints, clean.labels.keypoints)
+
+
+def test_categories_with_different_joints_need_a_choice_once_both_are_drawn(document, read, tmp_path):
+    document["categories"].append({"id": 9, "name": "Pliers", "keypoints": ["tip", "handle"]})
+    assert read(document).skeleton == COCO
+    document["annotations"][0].update(category_id=9, keypoints=[1, 2, 2, 30, 40, 2])
+    with pytest.raises(UserError, match=r"different joints \(person, Pliers\). Pick one with --category"):
+        read(document)
+    for wanted in ("pliers", "9"):
+        dataset = open_for_evaluation(Source(tmp_path / "labels.json", category=wanted))
+        assert (dataset.skeleton.joints, dataset.category_ids, len(dataset.labels)) == (("tip", "handle"), (9,), 1)
+    with pytest.raises(UserError, match="Did you mean 'Pliers'"):
+        open_for_evaluation(Source(tmp_path / "labels.json", category="plier"))
+
+
+def test_input_past_the_limits_is_refused_unread(document, read, tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(2 * 10**9 + 1)
+    with pytest.raises(UserError, match="over the limit of 2,000 MB"):
+        open_for_evaluation(Source(tmp_path / "huge.json"))
+    document["categories"][0]["keypoints"] = list(range(1001))
+    with pytest.raises(UserError, match="needs 1 to 1000"):
+        read(document)
+    document["categories"][0]["keypoints"].pop()
+    with pytest.raises(UserError, match="over the limit of 100,000,000 points"):
+        read(document | {"annotations": [{}] * 100_001})
 
 
 @pytest.mark.parametrize(
@@ -98,6 +165,7 @@ def test_limbs_count_from_0_or_1_and_bad_ones_are_dropped(document, read, pairs)
         ({"keypoints": [1, 2, 5] * 17}, "flag of 0"),
         ({"keypoints": [None, 2, 2] * 17}, "no finite position"),
         ({"bbox": [1, 2, "wide", 4]}, "'bbox' must be"),
+        ({"bbox": [1, 2, 1e300, 4]}, "not within any picture"),
         ({"image_id": 77}, "77, which is not in 'images'"),
     ],
 )
@@ -113,7 +181,7 @@ def test_unusable_pictures_are_named(figures, tmp_path):
     (copy / "val/2.jpg").write_bytes((copy / "val/2.jpg").read_bytes()[:1500])
     Image.new("RGB", (50, 50)).save(copy / "val/3.jpg")
     with pytest.raises(UserError, match=r"1 missing \(.*1.jpg\); 1 not a whole.*2.jpg\); 1 of another size.*3.jpg"):
-        check_subjects(open_for_evaluation(copy, None))
+        check_subjects(open_for_evaluation(Source(copy)))
 
 
 @pytest.mark.parametrize("labelled_size", [(40, 20), (20, 40)])
@@ -123,28 +191,13 @@ def test_the_labelled_size_decides_on_exif_rotation(document, tmp_path, labelled
     Image.new("RGB", (40, 20)).save(tmp_path / "1.jpg", exif=exif)
     document["images"] = [{"id": 1, "file_name": "1.jpg", "width": labelled_size[0], "height": labelled_size[1]}]
     document["annotations"] = [document["annotations"][0] | {"bbox": [1, 1, 9, 9]}]
-    dataset = check_subjects(open_for_evaluation(save_json(tmp_path / "labels.json", document), None))
+    dataset = check_subjects(open_for_evaluation(Source(save_json(tmp_path / "labels.json", document))))
     assert read_picture(dataset.pictures[0]).shape[1::-1] == labelled_size
-
-
-def test_a_single_file_is_split_by_picture_and_seed(figures):
-    file = figures / "annotations" / "person_keypoints_train.json"
-    training, validation = open_for_training(file, None, seed=0)
-    assert sorted(training.image_ids + validation.image_ids) == list(range(1, 13)) and len(validation.image_ids) == 1
-    entry = read_labels(figures, "train")["annotations"][validation.image_ids[0] - 1]
-    assert validation.labels.boxes.tolist() == [entry["bbox"]] and validation.labels.pictures.tolist() == [0]
-    assert open_for_training(file, None, seed=0)[1].image_ids == validation.image_ids
-    assert len({open_for_training(file, None, seed)[1].image_ids for seed in range(5)}) > 1
-
-
-def test_cocos_other_annotation_files_are_passed_over(figures, tmp_path):
-    copy = shutil.copytree(figures, tmp_path / "copy")
-    (copy / "annotations" / "captions_val.json").write_text("{}")
-    assert open_for_evaluation(copy, None).name == "copy/person_keypoints_val.json"
+    assert f"EXIF rotation, which is {'ignored' if labelled_size == (40, 20) else 'applied'}" in dataset.notes[0]
 
 
 def test_generated_splits_share_no_figure(figures):
-    training, validation = open_for_training(figures, None, seed=0)
+    training, validation = open_for_training(Source(figures), seed=0)
     assert len(np.unique(np.concatenate([training.labels.keypoints, validation.labels.keypoints]), axis=0)) == 18
 
 

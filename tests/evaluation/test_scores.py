@@ -6,14 +6,14 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from kbof_jax.cli.main import main
 from kbof_jax.codecs.heatmaps import encode_heatmaps, joint_weights
 from kbof_jax.core import skeleton
 from kbof_jax.core.crop import box_windows, to_grid, vary_windows
 from kbof_jax.core.poses import Poses
-from kbof_jax.datasets.checks import check_subjects
 from kbof_jax.datasets.layout import open_for_evaluation
-from kbof_jax.evaluation.evaluate import evaluate_model, label_boxes
+from kbof_jax.datasets.picture_checks import check_subjects
+from kbof_jax.datasets.source import Source
+from kbof_jax.evaluation.evaluate import evaluate_model
 from kbof_jax.inference.decoding import decode_maps
 from kbof_jax.inference.top_down import TopDown
 from kbof_jax.metrics.suppression import suppress_duplicates
@@ -31,15 +31,6 @@ def by_pycocotools(labels, results):
     evaluation = COCOeval(truth, truth.loadRes(str(results)), "keypoints")
     evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
     return pytest.approx([None if value < 0 else value for value in evaluation.stats[:6]], abs=1e-12)
-
-
-@pytest.fixture
-def evaluate(tmp_path):
-    def run(*words):
-        assert main(["eval", *map(str, words), "--out", str(tmp_path / "out")]) == 0
-        return json.loads((tmp_path / "out" / "metrics.json").read_text())
-
-    return run
 
 
 @pytest.fixture
@@ -78,8 +69,8 @@ class Oracle(TopDown):
 
 @pytest.mark.parametrize(("data", "least"), [("figures", 1.0), ("coco_small", 0.97)])
 def test_perfect_heatmaps_reach_the_ceiling(request, data, least):
-    dataset = check_subjects(open_for_evaluation(request.getfixturevalue(data), None))
-    metrics = evaluate_model(Oracle(dataset), dataset, label_boxes(dataset), "labels").metrics
+    dataset = check_subjects(open_for_evaluation(Source(request.getfixturevalue(data))))
+    metrics = evaluate_model(Oracle(dataset), dataset).metrics
     print(f"AP {metrics['AP']:.4f}")
     assert metrics["AP"] >= least and metrics["PCK"] >= least
 
@@ -174,3 +165,26 @@ def test_labels_that_list_only_images_give_results_and_no_score(figures, evaluat
         *("--data", save_json(tmp_path / "test-dev.json", labels), "--images", figures / "val"),
     )
     assert "AP" not in metrics and len(json.loads((tmp_path / "out/predictions.json").read_text())) == 6
+
+
+def test_categories_with_the_same_joints_score_as_in_pycocotools_and_keep_their_ids(figures, evaluate, tmp_path):
+    labels = read_labels(figures)
+    labels["categories"] = [labels["categories"][0] | {"id": id_, "name": str(id_)} for id_ in (7, 3)]
+    for entry, category in zip(labels["annotations"], [3, 7, 7, 7, 7, 3], strict=True):
+        entry["category_id"] = category
+    truth = save_json(tmp_path / "labels.json", labels)
+    metrics = evaluate("--model", STORED / "run_v1", "--data", truth, "--images", figures / "val")
+    results = json.loads((tmp_path / "out/predictions.json").read_text())
+    assert [result["category_id"] for result in results] == [3, 7, 7, 7, 7, 3] and metrics["AP"] > 0
+    assert [metrics[name] for name in SUMMARY] == by_pycocotools(truth, tmp_path / "out/predictions.json")
+    assert evaluate("--predictions", tmp_path / "out/predictions.json", "--data", truth)["PCK"] == metrics["PCK"]
+
+
+def test_pck_counts_every_subject_of_a_crowded_picture_and_ap_says_that_it_does_not(figures, score, tmp_path):
+    labels = read_labels(figures)
+    first = labels["annotations"][0]
+    moved = (np.reshape(first["keypoints"], (17, 3)) + np.array([200 * n, 0, 0]) for n in range(25))
+    labels["annotations"] = [first | {"id": n + 1, "keypoints": own.ravel().tolist()} for n, own in enumerate(moved)]
+    metrics = score(labels, perfect_results(labels))
+    assert metrics["PCK"] == 1 and "one has 25 subjects" in metrics["protocol"]["notes"][-1]
+    assert [metrics[name] for name in SUMMARY] == by_pycocotools(tmp_path / "labels.json", tmp_path / "results.json")

@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 from kbof_jax.cli.main import main
-from kbof_jax.datasets.checks import check_subjects
 from kbof_jax.datasets.layout import open_for_evaluation
+from kbof_jax.datasets.picture_checks import check_subjects
+from kbof_jax.datasets.source import Source
 from kbof_jax.media.marks import join_marks
 from kbof_jax.weights.model_file import load_model, save_model
 from tests.helpers import STORED, read_labels, save_json
@@ -28,7 +29,7 @@ def model_trained_on(pictures, path):
 @pytest.mark.parametrize("own_boxes", [False, True])
 def test_trained_pictures_are_left_out_also_when_renamed_or_saved_again(figures, tmp_path, capsys, own_boxes):
     data = shutil.copytree(figures, tmp_path / "data")
-    pictures, labels = check_subjects(open_for_evaluation(data, None)).pictures, read_labels(data)
+    pictures, labels = check_subjects(open_for_evaluation(Source(data))).pictures, read_labels(data)
     model = model_trained_on(pictures[:4], tmp_path / "model.safetensors")
     Image.open(pictures[1].path).save(pictures[1].path, quality=60)
     pictures[2].path.rename(pictures[2].path.with_name("renamed.jpg"))
@@ -45,7 +46,7 @@ def test_trained_pictures_are_left_out_also_when_renamed_or_saved_again(figures,
 
 
 def test_a_check_of_fit_says_what_it_is(figures, tmp_path, capsys):
-    model = model_trained_on(check_subjects(open_for_evaluation(figures, None)).pictures, tmp_path / "m.safetensors")
+    model = model_trained_on(check_subjects(open_for_evaluation(Source(figures))).pictures, tmp_path / "m.safetensors")
     assert evaluate(tmp_path, "--model", model, "--data", figures)[0]["protocol"]["images"] == 6
     assert "its fit, not its accuracy" in capsys.readouterr().err
 

@@ -8,15 +8,16 @@ from PIL import Image
 from kbof_jax.core.crop import to_image, window_areas
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.skeleton import COCO
-from kbof_jax.datasets.checks import check_subjects
 from kbof_jax.datasets.layout import open_for_evaluation
+from kbof_jax.datasets.picture_checks import check_subjects
+from kbof_jax.datasets.source import Source
 from kbof_jax.pipeline.batches import batches
 from kbof_jax.pipeline.plan import Augmentation, Plan
-from tests.helpers import assert_trees_close
+from tests.helpers import STORED, assert_trees_close, read_labels, save_json
 
 
 def plan_for(folder, batch_size=4, seed=0, **augmentation):
-    dataset = check_subjects(open_for_evaluation(folder, None))
+    dataset = check_subjects(open_for_evaluation(Source(folder)))
     return Plan(dataset, Augmentation(**augmentation), (64, 48), (16, 12), batch_size, seed)
 
 
@@ -114,3 +115,25 @@ def test_a_picture_that_breaks_in_mid_run_is_named(figures, tmp_path, engine):
     (copy / "val" / "3.jpg").write_bytes(b"no picture")
     with pytest.raises(UserError, match=r"3\.jpg"):
         list(batches(plan, range(3), engine))
+
+
+def test_patches_of_large_pictures_give_the_same_crops(figures, tmp_path):
+    labels, scale = read_labels(figures), 14
+    for image, entry in zip(labels["images"], labels["annotations"], strict=True):
+        image.update(width=scale * image["width"], height=scale * image["height"])
+        picture = Image.open(figures / "val" / image["file_name"])
+        picture.resize((image["width"], image["height"])).save(tmp_path / image["file_name"], quality=95)
+        entry["bbox"] = [scale * side for side in entry["bbox"]]
+    plan = plan_for(save_json(tmp_path / "large.json", labels), batch_size=12, shift=0.05)
+    plan = replace(plan, crop_size=(192, 144))
+    patched = plan.with_patches()
+    assert all(picture.stored and picture.width < 1000 for picture in patched.batch(0).request.pictures)
+    whole, small = (next(batches(own, range(1), "opencv")) for own in (plan, patched))
+    assert_trees_close(whole[1:], small[1:])
+    difference = np.abs(whole.crops.astype(int) - small.crops).mean()
+    assert difference < 1.5 and difference < np.abs(whole.crops.astype(int) - np.roll(small.crops, 1, 2)).mean() / 2
+    assert_engines_agree(patched)
+
+
+def test_engines_agree_on_prepared_data():
+    assert_engines_agree(plan_for(STORED / "prepared_v1"))

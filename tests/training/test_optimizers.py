@@ -43,9 +43,12 @@ def test_a_short_run_warms_up_for_a_tenth_and_a_linear_one_falls_over_the_second
 def test_decay_and_the_backbones_rate_reach_the_right_weights():
     settings = OptimizerSettings("adam", 0.1, backbone_rate=0.5, weight_decay=0.2)
     layer = {"matrix": np.full(1, 3, "f"), "bias": np.full(1, 3, "f")}
-    params, (optimizer, _) = {"encoder": layer, "head": layer}, make_optimizers(settings, batch_size=8)
+    params = {"backbone": {"encoder": layer, "stem1": layer, "neck": layer}, "head": layer}
+    optimizer, _ = make_optimizers(settings, batch_size=8)
     updates, _ = optimizer.update(params, optimizer.init(params), params)
-    steps = [updates[part][name].item() for part in ("head", "encoder") for name in ("bias", "matrix")]
+    backbone = updates["backbone"]
+    assert (backbone["neck"], backbone["stem1"]) == (updates["head"], backbone["encoder"])
+    steps = [part[name].item() for part in (updates["head"], backbone["encoder"]) for name in ("bias", "matrix")]
     assert steps == pytest.approx([-0.1, -0.16, -0.05, -0.08], rel=1e-4)
 
 

@@ -10,7 +10,7 @@ from kbof_jax.training.recipes import load_recipe, override, recipe_names, to_se
 from kbof_jax.training.settings import Settings
 
 
-@pytest.mark.parametrize("name", ["demo", "starter", "coco_w18", "coco_w32", "coco_w48_384", "hrnet_w32_baseline"])
+@pytest.mark.parametrize("name", recipe_names())
 def test_only_the_baseline_leaves_out_the_papers_ideas(name):
     settings = to_settings(load_recipe(name))
     ideas = [

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from kbof_jax.cli.main import main
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.skeleton import COCO, MPII
+from kbof_jax.core.skeleton import COCO
 from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.generator import Generator, normalise_pixels
 from kbof_jax.models.hrnet import HRNet
@@ -18,7 +18,16 @@ from kbof_jax.models.specs import HRNETS, GeneratorSpec
 from kbof_jax.training.start import load_start
 from kbof_jax.weights.model_file import ModelInfo, load_model
 from kbof_jax.weights.torch_layers import fill, without_collections
-from tests.helpers import STORED, assert_trees_close, astronaut, pose_checkpoint, reference, timm_checkpoint
+from tests.helpers import (
+    STORED,
+    assert_trees_close,
+    astronaut,
+    pose_checkpoint,
+    read_labels,
+    reference,
+    save_json,
+    timm_checkpoint,
+)
 
 TIMM = "timm/hrnet_w18_small_v2.ms_in1k"
 WANTED = ModelInfo(GeneratorSpec(HRNETS["w18_small"]), COCO, (64, 64), 2.0, "none")
@@ -46,16 +55,6 @@ def test_timms_hrnet_gives_timms_features_under_the_papers_upsampling(timm_on_th
 def test_weights_of_another_size_name_the_override(timm_on_this_machine):
     with pytest.raises(UserError, match=r"--config\.model\.backbone=w18_small"):
         load_start(TIMM, replace(WANTED, generator=GeneratorSpec(HRNETS["w32"])))
-
-
-def test_heads_are_kept_only_for_the_same_joints():
-    old = load_model(STORED / "run_v1")
-    everything = without_collections(old.variables).keys()
-    assert load_start(str(STORED / "run_v1"), old.info).tensors.keys() == everything
-    renamed = replace(COCO, joints=COCO.joints[::-1])
-    for skeleton in (MPII, renamed):
-        kept = load_start(str(STORED / "run_v1"), replace(old.info, skeleton=skeleton)).tensors.keys()
-        assert kept == {path for path in everything if path.startswith("backbone/")} != everything
 
 
 def train(figures, workdir, *words):
@@ -96,3 +95,22 @@ def test_a_run_on_dinov2_stores_only_what_it_trained(dinov2_weights, figures, tm
     started = load_start("facebook/dinov2-small", model.info).tensors
     for path, tensor in without_collections({"base": model.variables["base"]}).items():
         np.testing.assert_array_equal(tensor, started[path])
+
+
+def test_finetune_is_the_default_and_starts_from_starter(dinov2_weights, figures, tmp_path, capsys):
+    slow = ["--config.optimizer.learning_rate=1e-9", "--config.model.input_size=56,56"]
+    model, starter = train(figures, tmp_path, "--steps", 1, *slow), load_model("starter")
+    assert "17 of 17 joints and 19 of 19 limbs" in capsys.readouterr().err
+    assert_trees_close(model.variables["params"], starter.variables["params"], 1e-5)
+
+
+def test_finetune_takes_another_models_network_to_a_single_joint(figures, tmp_path, capsys):
+    labels = read_labels(figures)
+    labels["categories"][0].update(keypoints=["Nose"], skeleton=[])
+    for entry in labels["annotations"]:
+        entry["keypoints"] = entry["keypoints"][:3]
+    words = ["--init", STORED / "run_v1", "--steps", 2, "--images", figures / "val"]
+    info = train(save_json(tmp_path / "noses.json", labels), tmp_path / "run", *words).info
+    old = load_model(STORED / "run_v1").info
+    assert (info.generator, info.input_size) == (replace(old.generator, fields="off"), old.input_size)
+    assert "1 of 1 joints" in capsys.readouterr().err

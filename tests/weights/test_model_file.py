@@ -36,7 +36,7 @@ FAULTS = {
     "empty": (lambda: b"", "damaged"),
     "a pickle": (lambda: pickle.dumps({"weights": 1}), "no safetensors file"),
     "foreign": (lambda: safetensors.numpy.save({"w": np.ones(1)}), "not a kbof model"),
-    "newer": (lambda: edited(lambda d, _: d.update(format_version=3)), "format 3.*Upgrade"),
+    "newer": (lambda: edited(lambda d, _: d.update(format_version=4)), "format 4.*Upgrade"),
     "senseless": (lambda: edited(lambda d, _: d.update(sigma="wide")), "sigma must be a number"),
     "bad pictures": (lambda: edited(lambda d, _: d.update(training_pictures="abc")), "training pictures"),
     "unbuildable": (lambda: edited(lambda d, _: d.update(input_size=[20, 20])), "cannot be built"),
@@ -64,3 +64,8 @@ def test_starter_is_small_and_is_the_network_of_its_recipe(dinov2_weights):
     info, recipe = load_model("starter").info, to_settings(kbof_jax.load_recipe("starter")).model
     assert BUILT_IN["starter"].stat().st_size <= 12e6 and info.base == dinov2_weights
     assert (info.generator, info.sigma) == (recipe.spec(), recipe.sigma)
+
+
+def test_the_stored_model_of_format_3_keeps_its_flip_pairs():
+    info = load_model(STORED / "model_v3.safetensors").info
+    assert (info.skeleton.joints, info.skeleton.mirror_joints) == (("a", "b", "c"), (0, 2, 1))

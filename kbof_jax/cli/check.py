@@ -1,0 +1,108 @@
+"""`kbof check`."""
+
+import textwrap
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from kbof_jax.cli.folders import new_folder
+from kbof_jax.cli.recipe import choose_recipe
+from kbof_jax.core.errors import amount
+from kbof_jax.core.files import make_folder, write_atomically, write_json
+from kbof_jax.core.skeleton import Skeleton
+from kbof_jax.datasets.records import Dataset
+from kbof_jax.datasets.skeletons.file import skeleton_facts, skeleton_text
+from kbof_jax.datasets.source import SKELETON_FILE
+from kbof_jax.evaluation.report import headlines, score_labels
+from kbof_jax.media.images import write_image
+from kbof_jax.training import setup
+from kbof_jax.training.data import Pair, check_splits, notes_of, read_splits
+from kbof_jax.training.previews import draw_examples
+from kbof_jax.training.recipes import to_settings
+from kbof_jax.training.start import followed_model
+from kbof_jax.viz.labels import draw_labels, draw_skeleton
+
+_REPORT_FILE = "check.json"
+
+
+def run(options: Namespace) -> None:
+    recipe, config = choose_recipe(options)
+    settings = to_settings(config)
+    splits = read_splits(options.data, settings)
+    try:
+        splits = check_splits(*splits)
+    finally:  # what the labels say helps most where their pictures fail
+        _print_data(splits)
+
+    training, validation = splits
+    own_scores = headlines(score_labels(validation))
+    main = next(iter(own_scores))
+    info = setup.describe_model(settings, training, followed_model(settings))
+    plan = setup.make_plan(settings, info, training, setup.choose_batch_size(settings.batch_size))
+    steps = setup.count_steps(settings, plan)
+    length = f"{steps} steps" if steps else f"{settings.minutes} minutes"
+    _say("Self-score", f"the validation labels score {main} {own_scores[main]:.3f} against themselves")
+    _say("Recipe", f"{recipe}: {length} of {plan.batch_size} crops, each {info.input_size[0]}x{info.input_size[1]}")
+
+    out = options.out or new_folder("check")
+    make_folder(out)
+    pictures = {
+        "labels.png": draw_labels(training),
+        "skeleton.png": draw_skeleton(training),
+        "crops.png": draw_examples(setup.make_method(settings, info, plan.batch_size), plan),
+    }
+    for name, pixels in pictures.items():
+        write_image(out / name, pixels)
+    write_json(out / _REPORT_FILE, _report(splits, own_scores))
+    _write_skeleton(out / SKELETON_FILE, training.skeleton)
+    print(f"\nTraining can go ahead. Look at {', '.join(pictures)} in {out}")
+
+
+def _print_data(splits: Pair) -> None:
+    skeleton = splits[0].skeleton
+    _say("Format", splits[0].format)
+    for title, split in zip(("Training", "Validation"), splits, strict=True):
+        counts = _counts(split)
+        _say(
+            title, f"{amount(counts['subjects'], 'subject')} in {amount(counts['pictures'], 'picture')} of {split.name}"
+        )
+    numbered = [name if name == str(at) else f"{at}:{name}" for at, name in enumerate(skeleton.joints, start=1)]
+    _say(f"{len(skeleton.joints)} joints", ", ".join(numbered))
+    _say(f"{len(skeleton.limbs)} limbs", ", ".join("-".join(limb) for limb in skeleton.named(skeleton.limbs)) or "none")
+    pairs = ", ".join("/".join(pair) for pair in skeleton.named(skeleton.flip_pairs))
+    _say(
+        "Flip pairs",
+        pairs or f"none, so crops are {'mirrored with no swap' if skeleton.mirror_joints else 'never mirrored'}",
+    )
+    for note in notes_of(splits):
+        _say("Note", note)
+
+
+def _say(title: str, text: str) -> None:
+    lines = textwrap.wrap(text, 106, break_long_words=False, break_on_hyphens=False)
+    print(f"{title:<12}", f"\n{'':<13}".join(lines), flush=True)
+
+
+def _counts(split: Dataset) -> dict[str, Any]:
+    opened = any(picture.mark for picture in split.pictures)  # until then, no box can be placed in its picture
+    subjects = len(split.subjects) if opened else int(split.labels.scored.sum())
+    return {"name": split.name, "pictures": len(split.pictures), "annotations": len(split.labels), "subjects": subjects}
+
+
+def _report(splits: Pair, own_scores: dict[str, float]) -> dict[str, Any]:
+    return {
+        "format": splits[0].format,
+        "training": _counts(splits[0]),
+        "validation": _counts(splits[1]) | {"image_ids": splits[1].image_ids},
+        "skeleton": skeleton_facts(splits[0].skeleton),
+        "labels_against_themselves": own_scores,
+        "notes": notes_of(splits),
+    }
+
+
+def _write_skeleton(path: Path, skeleton: Skeleton) -> None:
+    content = skeleton_text(skeleton).encode()
+    if not path.exists():
+        write_atomically(path, content)
+    elif path.read_bytes() != content:
+        _say("Note", f"{path} may hold your edits, so it was not replaced.")

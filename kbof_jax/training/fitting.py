@@ -1,0 +1,25 @@
+"""Settings that are left to the data: the crop's shape and the run's length."""
+
+import math
+
+import numpy as np
+
+from kbof_jax.core.crop import Boxes, Size
+
+_CROP_PIXELS = 224 * 168
+_LONGEST_SHAPE = 2.0
+_EXAMPLES_PER_ROOT = 600
+_FEWEST_EPOCHS = 3
+
+
+def fit_input_size(boxes: Boxes, multiple: int) -> Size:
+    """A crop of a fixed cost, shaped halfway between a square and a typical box, so that a turned subject fits too."""
+    typical = np.median((boxes[:, 3] + 1) / (boxes[:, 2] + 1))
+    tallness = np.clip(np.sqrt(typical), 1 / _LONGEST_SHAPE, _LONGEST_SHAPE)
+    height, width = (max(1, round(math.sqrt(_CROP_PIXELS * shape) / multiple)) for shape in (tallness, 1 / tallness))
+    return height * multiple, width * multiple
+
+
+def fit_epochs(subjects: int) -> float:
+    """Four times the data gets twice the examples."""
+    return max(_FEWEST_EPOCHS, _EXAMPLES_PER_ROOT / math.sqrt(subjects))

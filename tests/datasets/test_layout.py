@@ -1,0 +1,101 @@
+import shutil
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kbof_jax.core.errors import UserError
+from kbof_jax.datasets.hold_out import hold_out
+from kbof_jax.datasets.layout import open_for_evaluation, open_for_training
+from kbof_jax.datasets.picture_checks import check_subjects
+from kbof_jax.datasets.source import Source
+from kbof_jax.media.images import Picture
+from tests.helpers import assert_same_records, read_labels, save_json
+
+# For training and for validation: the label file, the pictures' folder, and what the labels put before their names.
+LAYOUTS = {
+    "CVAT": [(f"annotations/person_keypoints_{s}.json", f"images/{s}", "") for s in ("Train", "Validation")],
+    "Roboflow": [(f"{s}/_annotations.coco.json", s, "") for s in ("train", "valid")],
+    "COCO": [(f"annotations/person_keypoints_{s}2017.json", f"{s}2017", "") for s in ("train", "val")],
+    "research": [(f"annotations/ap10k-{s}-split1.json", f"data/{s[0]}", f"{s[0]}/") for s in ("train", "val")],
+    "other words": [("Training.JSON", "images/train", ""), ("val.json", "images/validation", "")],
+    "another machine": [(f"{s}.json", f"Photos/{s}", f"C:\\Users\\me\\photos\\{s}\\") for s in ("train", "val")],
+}  # fmt: skip
+
+
+def checked(data):
+    return [check_subjects(split) for split in open_for_training(Source(data), seed=0)]
+
+
+@pytest.mark.parametrize("tool", LAYOUTS)
+def test_every_tools_folders_give_the_same_records(figures, tmp_path, tool):
+    for split, (file, folder, prefix) in zip(("train", "val"), LAYOUTS[tool], strict=True):
+        shutil.copytree(figures / split, tmp_path / folder)
+        labels = read_labels(figures, split)
+        labels["categories"].insert(0, {"id": 0, "name": "workspace", "supercategory": "none"})
+        for image in labels["images"]:
+            image["file_name"] = prefix + image["file_name"]
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        save_json(tmp_path / file, labels)
+    save_json(tmp_path / "notes.json", {})
+    for ours, theirs in zip(checked(figures), checked(tmp_path), strict=True):
+        assert_same_records(ours, theirs)
+
+
+def test_case_and_accents_need_not_match(figures, tmp_path):
+    labels = read_labels(figures)
+    for image in labels["images"]:
+        shutil.copy(figures / "val" / image["file_name"], tmp_path / f"été {image['id']}.JPG")
+        image["file_name"] = unicodedata.normalize("NFD", f"Été {image['id']}.jpg")
+    save_json(tmp_path / "export.json", labels)
+    assert len(check_subjects(open_for_evaluation(Source(tmp_path))).subjects) == 6
+
+
+def test_a_missing_picture_is_never_replaced_by_a_namesake(figures, tmp_path):
+    copy = shutil.copytree(figures, tmp_path / "copy")
+    shutil.rmtree(copy / "val")
+    with pytest.raises(UserError, match="6 missing"):
+        checked(copy)
+
+
+def test_cocos_other_annotation_files_are_passed_over(figures, tmp_path):
+    copy = shutil.copytree(figures, tmp_path / "copy")
+    (copy / "annotations" / "captions_val.json").write_text("{}")
+    assert open_for_evaluation(Source(copy)).name == "copy/person_keypoints_val.json"
+    (copy / "annotations" / "more_keypoints_val.json").write_text("{}")
+    with pytest.raises(UserError, match="several validation label files"):
+        open_for_evaluation(Source(copy))
+
+
+def test_a_test_split_never_trains_or_validates(figures, tmp_path):
+    copy = shutil.copytree(figures, tmp_path / "copy")
+    (copy / "val").rename(copy / "test")
+    (copy / "annotations/person_keypoints_val.json").rename(copy / "annotations/person_keypoints_test.json")
+    assert {picture.path.parent.name for split in checked(copy) for picture in split.pictures} == {"train"}
+    with pytest.raises(UserError, match="Pass --split test"):
+        open_for_evaluation(Source(copy))
+    assert len(open_for_evaluation(Source(copy), "test").pictures) == 6
+
+
+def test_a_single_file_is_split_by_picture_and_seed(figures):
+    source = Source(figures / "annotations" / "person_keypoints_train.json")
+    training, validation = open_for_training(source, seed=0)
+    assert sorted(training.image_ids + validation.image_ids) == list(range(1, 13)) and len(validation.image_ids) == 2
+    entries = [read_labels(figures, "train")["annotations"][image - 1] for image in validation.image_ids]
+    assert validation.labels.boxes.tolist() == [entry["bbox"] for entry in entries]
+    assert open_for_training(source, seed=0)[1].image_ids == validation.image_ids
+    assert len({open_for_training(source, seed)[1].image_ids for seed in range(5)}) > 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_video_gives_one_unbroken_stretch_and_photos_are_scattered(figures, seed):
+    random, dataset = np.random.default_rng(seed), open_for_evaluation(Source(figures))
+    pictures = [Picture(Path(f"{video}/frame{5 * n}.png"), 9, 9) for video in "ab" for n in random.permutation(40)]
+    pictures += [Picture(Path(f"photos/frame{5 * n}.png"), 10 + n, 9) for n in range(40)]
+    labels = replace(dataset.labels[np.zeros(120, int)], pictures=np.arange(120))
+    held = hold_out(replace(dataset, image_ids=tuple(range(120)), pictures=tuple(pictures), labels=labels), seed)[1]
+    for folder in ("a", "b", "photos"):
+        frames = sorted(int(own.path.stem[5:]) for own in held.pictures if own.path.parent.name == folder)
+        assert len(frames) == 6 and (frames[-1] - frames[0] == 25) == (folder != "photos")
