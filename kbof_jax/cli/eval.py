@@ -57,7 +57,12 @@ def _of_predictions(options: Namespace, dataset: Dataset) -> Evaluation:
         raise UserError(f"{dataset.name} has no labelled keypoints to score against. Give labelled --data.")
     protocol = {"boxes": None, "flip_test": None, "predictions_file": options.predictions.name}
     read = read_mat_predictions if options.predictions.suffix.lower() == ".mat" else read_predictions
-    return score_predictions(read(options.predictions, dataset), dataset, protocol)
+    predictions, labelled = read(options.predictions, dataset), dataset.labelled_pictures
+    if bare := len(np.setdiff1d(labelled, predictions.pictures)):
+        dataset = dataset.with_notes(
+            f"{bare} of {len(labelled)} labelled pictures have no prediction, and count as misses."
+        )
+    return score_predictions(predictions, dataset, protocol)
 
 
 def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:

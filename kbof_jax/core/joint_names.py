@@ -7,10 +7,11 @@ from collections.abc import Sequence
 Names = Sequence[str]
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-# A lone letter is a name, not a side. The whole words count when glued on too, as in "leftear".
-_SIDE = re.compile(r"(?!^.$)(?<![a-z])(?:left|right|l|r)(?![a-z])|^(?:left|right)|(?:left|right)$")
+# A lone letter is a name, not a side. The whole words count when glued on too, as in "frontleftpaw".
+_SIDE = re.compile(r"(?!^.$)(?<![a-z])[lr](?![a-z])|left|right")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _NUMBER = re.compile(r"_?\d+$")
+_COUNTING = re.compile(r"\d+|(?<![a-z])(?:[a-z]|near|far|ipsi|contra)(?![a-z])")
 _MIDLINE_CHAINS = ("spine", "tail", "neck", "back", "body", "abdomen", "thorax")
 
 
@@ -57,8 +58,8 @@ def mirror_by_names(joints: Names) -> tuple[int, ...] | None:
 
 def _may_hide_pairs(sideless: Names) -> bool:
     """Beside a clear pair, `fl_paw` and `fr_paw` or `wing1` and `wing2` would be mirrored as if on the midline."""
-    stems = Counter(_NUMBER.sub("", name) for name in sideless if _NUMBER.search(name))
-    if any(count > 1 and not stem.endswith(_MIDLINE_CHAINS) for stem, count in stems.items()):
+    stems = Counter(_COUNTING.sub("", name).replace("_", "") for name in sideless)
+    if any(count > 1 and stem not in _MIDLINE_CHAINS for stem, count in stems.items()):
         return True
     return len({name.replace("r", "l") for name in sideless}) < len(sideless)
 

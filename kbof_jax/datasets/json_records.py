@@ -60,5 +60,8 @@ def numbers(value: object, shape: tuple[int, ...], where: str, finite: bool = Tr
     if array is None or array.shape != shape or (finite and not np.isfinite(array).all()):
         wanted = f"a list of {' by '.join(map(str, shape))} finite numbers" if shape else "a finite number"
         found = f"{len(value)} values: " if isinstance(value, list) else ""
+        if isinstance(value, list) and shape == (len(value),):  # as many as wanted, so one of them is at fault
+            for place, item in enumerate(value):
+                numbers(item, (), f"{where}: value {place + 1}", finite)
         raise UserError(f"{where} must be {wanted}, but has {found}{reprlib.repr(value)}.")
     return array

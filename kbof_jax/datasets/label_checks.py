@@ -5,6 +5,7 @@ import numpy as np
 from kbof_jax.core.crop import BOX_PADDING
 from kbof_jax.core.errors import UserError
 from kbof_jax.datasets.records import UNLABELLED, Dataset, Labels
+from kbof_jax.media.marks import recognise
 
 _MOST = 0.5
 _USUAL = 0.03  # of joints; in COCO a box holds only what is seen, and about 1 % of the joints lie far outside it
@@ -51,6 +52,22 @@ def check_labels(dataset: Dataset) -> Dataset:
     if not _PLAUSIBLE_AREAS[0] <= share <= _PLAUSIBLE_AREAS[1]:
         notes.append(f"A typical area is {share:.2g} of its box, so AP, which measures in it, will mislead. Read PCK.")
     return dataset.with_notes(*notes)
+
+
+def check_overlap(training: Dataset, validation: Dataset) -> int:
+    """How many validation pictures train too. If all do, but with other labels, they are probably namesakes."""
+    marks = [training.pictures[index].mark for index in training.labelled_pictures]
+    shared = recognise((validation.pictures[index].mark for index in validation.labelled_pictures), marks)
+    if (
+        shared.all()
+        and not np.isin(validation.labels.keypoints.sum(axis=(1, 2)), training.labels.keypoints.sum(axis=(1, 2))).any()
+    ):
+        raise UserError(
+            f"Every picture of {validation.name}, such as {validation.pictures[validation.labelled_pictures[0]].path}, "
+            f"is one of {training.name} with other labels. If the splits' pictures only share names, put them in "
+            "folders named train and val. Otherwise split the data by picture."
+        )
+    return int(shared.sum())
 
 
 def _are_corners(labels: Labels, sizes: np.ndarray) -> bool:

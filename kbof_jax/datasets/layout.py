@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.skeleton import DEFAULT_SIGMA
@@ -12,43 +11,24 @@ from kbof_jax.datasets.readers.prepared import find_prepared_splits
 from kbof_jax.datasets.readers.yolo_files import YAML_SUFFIXES, find_yolo_splits
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.skeletons.file import apply_skeleton_file
+from kbof_jax.datasets.skeletons.stated import check_names
 from kbof_jax.datasets.skeletons.tree import derive_limbs
 from kbof_jax.datasets.source import TEST, TRAIN, VALIDATION, Source, Splits
 
-
-def _find_splits(source: Source) -> Splits:
-    """Each split, still unread, with the skeleton that the user's file gives it."""
-    data, suffix = source.data, source.data.suffix.lower()
-    if data.is_file() and suffix in (".zip", ".xml", ".txt", ".csv", ".mat"):
-        advice = "Unpack it, and give its folder." if suffix == ".zip" else "Give the data set's folder."
-        raise UserError(f"{data} is neither COCO's or MPII's JSON nor YOLO's YAML. {advice}")
-    splits = find_prepared_splits(source) or find_yolo_splits(source)
-    if not splits and not (data.is_file() and suffix in YAML_SUFFIXES):
-        splits = find_json_splits(source)
-    if not splits:
-        raise _no_labels(source)
-    file = source.skeleton_file()
-
-    def read(split: str) -> Dataset:
-        dataset = splits[split]()
-        return replace(dataset, skeleton=apply_skeleton_file(dataset.skeleton, file)) if file else dataset
-
-    return {split: partial(read, split) for split in splits}
+_STANDARD = (TRAIN, VALIDATION, TEST)
 
 
 def open_for_training(source: Source, seed: int) -> tuple[Dataset, Dataset]:
     """The training and validation splits. The first has limbs, if it has two joints."""
     splits = _find_splits(source)
-    training = splits[_choose(splits, source, TRAIN)]()
+    training = splits[_choose(splits, source, TRAIN)]().with_notes(*_unused(splits))
     if not training.labels.scored.any():
         raise UserError(
             f"{training.name} has no annotation with labelled keypoints, among {len(training.labels)} in "
             f"{len(training.pictures)} pictures. Label some, and export the labels with the pictures."
         )
-    if len(splits) > 1 and VALIDATION in splits:
-        validation = splits[VALIDATION]()
-        _check_same_joints(training, validation)
-    else:
+    validation = splits[VALIDATION]() if len(splits) > 1 and VALIDATION in splits else None
+    if validation is None or not validation.pictures:
         training, validation = hold_out(training, seed)
     skeleton = training.skeleton
     if not skeleton.limbs and len(skeleton.joints) > 1:
@@ -71,25 +51,59 @@ def open_for_evaluation(source: Source, split: str | None = None) -> Dataset:
 
 
 def open_all(source: Source) -> dict[str, Dataset]:
-    """The training, validation and test splits that there are. One split with another name counts as training."""
+    """The training, validation and test splits that there are."""
     splits = _find_splits(source)
-    names = {split: split for split in (TRAIN, VALIDATION, TEST) if split in splits}
-    datasets = {split: splits[name]() for split, name in (names or {TRAIN: _choose(splits, source, TRAIN)}).items()}
-    for first, second in pairwise(datasets.values()):
-        _check_same_joints(first, second)
-    return datasets
+    if _unused(splits):
+        _choose(splits, source, TRAIN)  # refuses to guess which of them trains
+    first, *others = (split for split in _STANDARD if split in splits)
+    return {first: splits[first]().with_notes(*_unused(splits))} | {split: splits[split]() for split in others}
 
 
-def _check_same_joints(first: Dataset, second: Dataset) -> None:
-    if first.skeleton.joints != second.skeleton.joints:
-        raise UserError(f"{first.name} and {second.name} name different joints. Export both from one project.")
+def _find_splits(source: Source) -> Splits:
+    """Each split, still unread, with the skeleton that the user's file gives it."""
+    data, suffix = source.data, source.data.suffix.lower()
+    if data.is_file() and suffix in (".zip", ".xml", ".txt", ".csv", ".mat"):
+        advice = "Unpack it, and give its folder." if suffix == ".zip" else "Give the data set's folder."
+        raise UserError(f"{data} is neither COCO's or MPII's JSON nor YOLO's YAML. {advice}")
+    splits = find_prepared_splits(source) or find_yolo_splits(source)
+    if not splits and not (data.is_file() and suffix in YAML_SUFFIXES):
+        splits = find_json_splits(source)
+    if not splits:
+        inside = list(data.glob("[!._]*")) if data.is_dir() else []
+        if len(inside) == 1 and inside[0].is_dir() and inside[0].name != "images":  # as unpacking an archive leaves
+            return _find_splits(replace(source, data=inside[0]))
+        raise _no_labels(source)
+    if TRAIN not in splits and len(others := splits.keys() - _STANDARD) == 1:  # such as CVAT's "default"
+        splits[TRAIN] = splits.pop(*others)
+    first_read: list[tuple[str, tuple[str, ...]]] = []
+
+    def read(split: str) -> Dataset:
+        dataset, file = splits[split](), source.skeleton_file()
+        first_read.append((dataset.name, dataset.skeleton.joints))
+        if dataset.skeleton.joints != first_read[0][1]:
+            raise UserError(
+                f"{first_read[0][0]} and {dataset.name} differ in their joints, or in the order of them. "
+                "Export both from one project."
+            )
+        skeleton = apply_skeleton_file(dataset.skeleton, file) if file else dataset.skeleton
+        check_names(skeleton.joints, dataset.name)
+        return replace(dataset, skeleton=skeleton)
+
+    return {split: partial(read, split) for split in splits}
 
 
 def _choose(splits: Splits, source: Source, wanted: str) -> str:
     if wanted in splits or len(splits) == 1:
         return wanted if wanted in splits else next(iter(splits))
-    advice = f"Pass --split {TEST}" if wanted == VALIDATION and TEST in splits else f"Name one of them '{wanted}'"
+    advice = f"Name one of them '{wanted}', or give one file"
+    if wanted == VALIDATION and TRAIN in splits:
+        advice = f"Pass {f'--split {TEST}, or ' * (TEST in splits)}--split {TRAIN} for the pictures that a run held out"
     raise UserError(f"{source.data} has no {wanted} split, only {first_few(list(splits))}. {advice}.")
+
+
+def _unused(splits: Splits) -> list[str]:
+    others = sorted(splits.keys() - _STANDARD)
+    return [f"These are named for no split, and are not used: {first_few(others)}."] if others else []
 
 
 def _with_sigma_note(dataset: Dataset) -> Dataset:

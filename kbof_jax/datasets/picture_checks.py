@@ -26,7 +26,7 @@ def check_subjects(dataset: Dataset) -> Dataset:
     scored = dataset.labels.scored
     if not scored.any():
         raise UserError(f"{dataset.name} has no annotation with labelled keypoints. Export the labels too.")
-    dataset = check_pictures(dataset, dataset.labels.pictures[scored])
+    dataset = check_pictures(dataset, dataset.labelled_pictures)
     if not len(dataset.subjects):
         raise UserError(
             f"{dataset.name}: every box is under two pixels wide or outside its picture. Give boxes and joints in "

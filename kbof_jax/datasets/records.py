@@ -60,6 +60,11 @@ class Dataset:
         return bool(self.labels.head_sizes.any())
 
     @property
+    def labelled_pictures(self) -> Int[np.ndarray, " n"]:
+        """The indices of those that hold a scored subject."""
+        return np.unique(self.labels.pictures[self.labels.scored])
+
+    @property
     def picture_sizes(self) -> Float[np.ndarray, "p 2"]:
         return np.array([(picture.width, picture.height) for picture in self.pictures], float).reshape(-1, 2)
 

@@ -13,6 +13,7 @@ Splits = dict[str, Callable[[], Dataset]]  # by a key of `_SPLIT_WORDS`, or else
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 SKELETON_FILE = "skeleton.yaml"
+LABEL_FOLDERS = ("annotations", "annot", "labels")
 
 _SPLIT_WORDS = {TRAIN: "train(ing)?", VALIDATION: "val(id(ation)?)?", TEST: "test(ing)?"}
 
@@ -41,7 +42,7 @@ class Source:
 
 def root_of(label_file: Path) -> Path:
     beside = label_file.absolute().parent
-    return beside.parent if beside.name.lower() in ("annotations", "annot") else beside
+    return beside.parent if beside.name.lower() in LABEL_FOLDERS else beside
 
 
 def split_named(name: str) -> str | None:

@@ -46,7 +46,7 @@ def score_predictions(predictions: Predictions, dataset: Dataset, protocol: dict
 
 def score_labels(dataset: Dataset) -> dict[str, Any]:
     """The metrics of a model that predicts the labels. Of large data, it takes evenly spaced pictures."""
-    labelled, chosen = np.unique(dataset.labels.pictures[dataset.labels.scored]), np.zeros(len(dataset.pictures), bool)
+    labelled, chosen = dataset.labelled_pictures, np.zeros(len(dataset.pictures), bool)
     chosen[labelled[:: len(labelled) // _SELF_SCORED_PICTURES + 1]] = True
     dataset = dataset.select_pictures(chosen)
     rows = dataset.labels if dataset.has_head_sizes else dataset.subjects

@@ -15,7 +15,7 @@ def trained_on(info: ModelInfo, dataset: Dataset) -> Bool[np.ndarray, " p"]:
 
 def is_all_seen(dataset: Dataset, seen: Bool[np.ndarray, " p"]) -> bool:
     """Whether leaving those out would leave nothing to score, or in unlabelled data nothing to predict."""
-    labelled = dataset.labels.pictures[dataset.labels.scored]
+    labelled = dataset.labelled_pictures
     return bool(seen.any() and (seen[labelled] if len(labelled) else seen).all())
 
 

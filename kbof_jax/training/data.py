@@ -5,13 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from kbof_jax.core.errors import amount, first_few
-from kbof_jax.datasets.label_checks import check_labels
+from kbof_jax.datasets.label_checks import check_labels, check_overlap
 from kbof_jax.datasets.layout import open_for_training
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.source import Source
 from kbof_jax.evaluation.report import rank, score_labels
-from kbof_jax.media.marks import recognise
 from kbof_jax.metrics.coco import MOST_POSES
 from kbof_jax.training.settings import Settings
 
@@ -46,8 +45,7 @@ def check_splits(training: Dataset, validation: Dataset) -> Pair:
             f"A typical subject spans {np.median(sides):.0%} of its picture, and only people can be detected, so "
             "`kbof predict` will need --boxes FILE, or pictures cropped to one subject."
         )
-    marks = [training.pictures[index].mark for index in np.unique(training.subjects.pictures)]
-    if shared := recognise((picture.mark for picture in validation.pictures), marks).sum():
+    if shared := check_overlap(training, validation):
         validation = validation.with_notes(f"{shared} validation pictures are also training pictures.")
     if (best := rank(score_labels(validation))) < 1:
         validation = validation.with_notes(

@@ -78,6 +78,13 @@ def test_turned_and_odd_pictures_and_a_held_out_split_survive(figures, tmp_path)
     assert str(tmp_path) not in "".join(file.read_text() for file in (tmp_path / "empty").glob("*.json"))
 
 
+def test_a_missing_picture_without_a_subject_is_left_out(figures, tmp_path):
+    copy, labels = shutil.copytree(figures, tmp_path / "copy"), read_labels(figures, "train")
+    labels["images"].append({"id": 99, "file_name": "landscape.jpg"})
+    save_json(copy / "annotations/person_keypoints_train.json", labels)
+    assert_same_records(checked(prepare(copy, tmp_path / "shards"))[0], checked(figures)[0])
+
+
 def test_the_stored_folder_of_format_1_opens(tmp_path):
     write_figures(tmp_path, training=3, validation=2, seed=5)
     for stored, fresh in zip(checked(STORED / "prepared_v1"), checked(tmp_path), strict=True):

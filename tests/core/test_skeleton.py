@@ -30,6 +30,7 @@ def test_coco_sigmas_are_those_of_pycocotools():
         ("plier_left_head", "plier_right_head"),
         ("LEye", "REye"),
         ("leftear", "rightear"),
+        ("frontleftpaw", "frontrightpaw"),
         ("forelegL1", "forelegR1"),
     ],
 )
@@ -48,7 +49,19 @@ def test_a_limb_without_a_mirror_image_gives_no_limb_table():
     assert named("nose", "left_eye", "right_eye", limbs=((0, 1),)).mirror_limbs is None
 
 
-@pytest.mark.parametrize("others", [("FL_paw", "FR_paw"), ("lwri", "rwri"), ("wing1", "wing2"), ("face-0", "face-1")])
+@pytest.mark.parametrize(
+    "others",
+    [
+        ("FL_paw", "FR_paw"),
+        ("lwri", "rwri"),
+        ("wing1", "wing2"),
+        ("face-0", "face-1"),
+        ("1_paw", "2_paw"),
+        ("wingA", "wingB"),
+        ("near_fin", "far_fin"),
+        ("paw_back1", "paw_back2"),
+    ],
+)
 def test_one_clear_pair_does_not_vouch_for_the_other_joints(others):
     assert named("left_ear", "right_ear", *others).mirror_joints is None
     assert named("left_ear", "right_ear", "tail1", "tail2").mirror_joints == (1, 0, 2, 3)

@@ -96,6 +96,8 @@ def test_cocos_tables_follow_names_and_never_count_or_position(document, read):
         ([[0, 1], [1, 2]], ((0, 1), (1, 2)), "from 0"),
         ([[1, 2], [2, 3], [3, 3], [2, 3]], ((0, 1), (1, 2)), "2 limbs are repeats"),
         ([[1, 2], [2, 3], [3, 18]], (), "do not exist"),
+        ([["a", "b"], ["b", "c"]], ((0, 1), (1, 2)), "not COCO's joints"),
+        ([1, 2, 3], (), "not pairs"),
         ([[0, 1], [16, 17]], (), "do not exist"),
     ],
 )
@@ -164,7 +166,7 @@ def test_input_past_the_limits_is_refused_unread(document, read, tmp_path):
         ({"keypoints": [1, 2, 2]}, "51 finite numbers, but has 3"),
         ({"keypoints": [1, 2, 5] * 17}, "flag of 0"),
         ({"keypoints": [None, 2, 2] * 17}, "no finite position"),
-        ({"bbox": [1, 2, "wide", 4]}, "'bbox' must be"),
+        ({"bbox": [1, 2, "wide", 4]}, "'bbox': value 3 must be"),
         ({"bbox": [1, 2, 1e300, 4]}, "not within any picture"),
         ({"image_id": 77}, "77, which is not in 'images'"),
     ],

@@ -55,7 +55,8 @@ def test_the_written_file_reads_back(apply, skeleton):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no skeleton file"),
+        ("[a, b]", "no skeleton file"),
+        ("joints: [left_a, right_a, b]\nflip_pairs: []", "leaves left_a and right_a unswapped"),
         ("limbs: [[1, 2]", "not valid YAML"),
         ("limb: []", "Did you mean 'limbs'"),
         ("joints: [a, b]", "names 2 joints, but the labels have 3"),
@@ -71,6 +72,12 @@ def test_the_written_file_reads_back(apply, skeleton):
 def test_a_faulty_file_is_named(apply, text, message):
     with pytest.raises(UserError, match=f"skeleton.yaml.*{message}"):
         apply(text)
+
+
+def test_renaming_the_joints_in_the_written_file_is_enough(apply):
+    skeleton = apply(skeleton_text(UNNAMED).replace("joints: ['1', '2', '3']", "joints: [nose, eyeL, eyeR]"))
+    assert (skeleton.limbs, skeleton.mirror_joints) == (((0, 1),), (0, 2, 1))
+    assert apply("# nothing yet") == UNNAMED
 
 
 def test_a_data_sets_own_file_is_found(figures, tmp_path):

@@ -62,7 +62,7 @@ def test_exif_rotation_is_applied_and_counted(one_picture, orientation, size):
     [
         ("0 0.5 0.5 0.5 0.5 0.4 0.4 0.5 0.5", "has 9 values.*needs 11"),
         ("0,0.5,0.5,0.5,0.5,0.4,0.4,2,0.5,0.5,2", "with spaces between"),
-        ("0 0,5 0,5 0,5 0,5 0,4 0,4 2 0,5 0,5 2", "must be a list of 11"),
+        ("0 0,5 0,5 0,5 0,5 0,4 0,4 2 0,5 0,5 2", "value 2 must be a finite number, but has '0,5'"),
         ("0 100 50 20 20 100 50 2 105 55 2", "in pixels"),
         ("0.5 0.5 0.5 0.5 0.5 0.4 0.4 2 0.5 0.5 2", "must start with its class"),
         ("0 0.5 0.5 0.5 0.5 0.4 0.4 0.93 0.5 0.5 2", "flag of 0"),
@@ -90,7 +90,7 @@ def test_classes_with_different_joints_need_a_choice(one_picture):
         {"val": "../val/../images/val"},
         {"path": "/content/datasets/figures"},
         {"val": "C:\\data\\Images\\val"},
-        {"val": ["images/val"], "test": ""},
+        {"val": ["images/val"], "test": "../test/images", "val_ratio": 0.2},
         {"val": None, "Validation": "Validation.txt"},
     ],
 )
@@ -147,3 +147,29 @@ def test_flip_idx_is_used_only_where_it_is_sure(yolo, description, mirror, is_co
 def test_detection_labels_are_named_as_such(yolo):
     with pytest.raises(UserError, match="no YAML file with a kpt_shape"):
         read(yolo(kpt_shape=None))
+
+
+def test_a_missing_split_folder_is_not_taken_for_all_pictures(yolo):
+    with pytest.raises(UserError, match="names val/images, which is no folder"):
+        read(yolo(val="val/images"))
+
+
+@pytest.mark.parametrize("below", ["", "val"])
+def test_the_pictures_may_lie_elsewhere(figures, yolo, tmp_path, below):
+    folder = yolo()
+    (folder / "images").rename(tmp_path / "photos")
+    assert_same_records(read(folder, images=tmp_path / "photos" / below), read(figures), areas=False)
+
+
+def test_a_copy_reads_its_own_labels_and_says_where_it_looks_for_them(yolo, tmp_path):
+    copy = shutil.copytree(yolo(path=str(tmp_path / "yolo")), tmp_path / "copy")
+    (copy / "labels").rename(copy / "annotations")
+    with pytest.raises(UserError, match=r"belongs at .*copy/labels/val/1\.txt"):
+        read(copy)
+
+
+def test_classes_that_list_one_skeleton_in_two_orders_are_aligned_and_unlisted_ones_named(one_picture):
+    names, line = "names: [cat, dog]\nkpt_names: {0: [nose, tail], 1: [tail, nose]}", " .5 .5 .5 .5 .4 .4 2 .5 .5 2\n"
+    assert read(one_picture(f"0{line}1{line}", more=names)).labels.keypoints[:, 0, 0].tolist() == [80, 100]
+    with pytest.raises(UserError, match="line 2 has a class that 'names'"):
+        read(one_picture(f"0{line}7{line}", more=names))

@@ -114,6 +114,7 @@ def test_pck_counts_joints_within_a_tenth_of_the_box(figures, score):
         result["keypoints"][3] += 0.09 * max(entry["bbox"][2:])
         entry["keypoints"][2] = 1
     metrics = score(labels, results)
+    assert metrics["protocol"]["notes"] == ["1 of 6 labelled pictures have no prediction, and count as misses."]
     assert metrics["PCK"] == pytest.approx(5 * 16 / (6 * 17))
     assert (metrics["PCK_hidden"], metrics["PCK_visible"]) == pytest.approx((0, 80 / 97))
     assert (metrics["PCK_per_joint"]["nose"], metrics["PCK_per_joint"]["left_eye"]) == pytest.approx((0, 5 / 6))

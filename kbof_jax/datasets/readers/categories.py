@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from kbof_jax.core.errors import UserError, first_few, suggest
 from kbof_jax.datasets.records import CategoryId
 
@@ -28,6 +30,16 @@ def choose_categories(path: Path, found: list[Category], used: set[str], wanted:
         names = first_few([category.name for category in found], 10)
         raise UserError(f"{path} has keypoint categories with different joints ({names}). Pick one with --category.")
     return found
+
+
+def in_one_order(triples: np.ndarray, in_categories: np.ndarray, categories: list[Category]) -> np.ndarray:
+    """Every annotation's joints in the order of the first category."""
+    joints = categories[0].joints
+    for index, category in enumerate(categories):
+        if category.joints != joints:
+            own = in_categories == index
+            triples[own] = triples[own][:, [category.joints.index(joint) for joint in joints]]
+    return triples
 
 
 def _alike(categories: list[Category]) -> bool:

@@ -9,15 +9,19 @@ import numpy as np
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.joint_names import numbered_names
 from kbof_jax.datasets.json_records import by_text, category_of, identifier, number_table, records, texts
-from kbof_jax.datasets.readers.categories import Category, choose_categories
+from kbof_jax.datasets.readers.categories import Category, choose_categories, in_one_order
 from kbof_jax.datasets.readers.labels import check_size, counted, make_labels
-from kbof_jax.datasets.readers.paths import as_path, locate, picture_folders
+from kbof_jax.datasets.readers.paths import locate_pictures
 from kbof_jax.datasets.records import Dataset, ImageId, Labels
 from kbof_jax.datasets.skeletons.stated import stated_skeleton
 from kbof_jax.datasets.source import Source
 from kbof_jax.media.images import Picture
 
 Entry = dict[str, Any]
+
+
+def is_coco(document: object) -> bool:
+    return isinstance(document, dict) and "images" in document
 
 
 def read_coco(path: Path, document: Entry, source: Source) -> Dataset:
@@ -78,7 +82,7 @@ def _read_pictures(path: Path, entries: list[Entry], source: Source) -> tuple[tu
             raise UserError(f"{where} repeats the id {image_id!r} of another picture. Give each its own id.")
     # pycocotools breaks ties between scores in the order of the ids.
     ordered = sorted(described.values(), key=lambda item: (isinstance(item[0], str), item[0]))
-    paths = locate([as_path(name) for _, name, _ in ordered], picture_folders(path, source.images))
+    paths = locate_pictures([name for _, name, _ in ordered], path, source.images)
     pictures = (Picture(file, size[0], size[1]) for file, (_, _, size) in zip(paths, ordered, strict=True))
     return tuple(item[0] for item in ordered), tuple(pictures)
 
@@ -101,15 +105,11 @@ def _read_labels(
     in_pictures, indices, in_categories = rows.T
     ours, joints = [entries[index] for index in indices], categories[0].joints
     triples = column("keypoints", [0] * 3 * len(joints), _flat).reshape(-1, len(joints), 3)
-    for index, category in enumerate(categories):
-        if category.joints != joints:  # the same ones in another order
-            own = in_categories == index
-            triples[own] = triples[own][:, [category.joints.index(joint) for joint in joints]]
 
     areas, crowds = column("area", 0), column("iscrowd", 0) > 0
     labels, notes = make_labels(
         in_pictures,
-        triples,
+        in_one_order(triples, in_categories, categories),
         column("bbox", [0] * 4),
         lambda row: name(indices[row]),
         areas=areas,

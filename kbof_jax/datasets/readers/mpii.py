@@ -12,9 +12,9 @@ from kbof_jax.core.files import read_bytes
 from kbof_jax.core.skeleton import MPII
 from kbof_jax.datasets.json_records import number_table, numbers, records
 from kbof_jax.datasets.readers.labels import check_size, make_labels
-from kbof_jax.datasets.readers.paths import as_path, image_ids_of, locate, picture_folders
+from kbof_jax.datasets.readers.paths import image_ids_of, locate_pictures
 from kbof_jax.datasets.records import HIDDEN, UNLABELLED, VISIBLE, Dataset, Labels
-from kbof_jax.datasets.source import VALIDATION, Source, split_named
+from kbof_jax.datasets.source import TEST, TRAIN, VALIDATION, Source, split_named
 from kbof_jax.media.images import Picture
 
 FIRST_PIXEL = 1
@@ -26,7 +26,9 @@ _TRUTH_FILES = ("gt_valid.mat", "mpii_gt_val.mat")
 
 
 def is_mpii(document: object) -> bool:
-    return isinstance(document, list) and any(isinstance(entry, dict) and "center" in entry for entry in document[:1])
+    return isinstance(document, list) and any(
+        isinstance(entry, dict) and entry.keys() >= {"image", "center"} for entry in document[:9]
+    )
 
 
 def read_mpii(path: Path, document: object, source: Source) -> Dataset:
@@ -43,7 +45,7 @@ def read_mpii(path: Path, document: object, source: Source) -> Dataset:
         if not isinstance(name, str) or not name:
             raise UserError(f"{path}: entry {row} needs an 'image' with its file's name.")
     files, in_pictures = np.unique(np.array(names, object), return_inverse=True)
-    paths = locate([as_path(name) for name in files], picture_folders(path, source.images))
+    paths = locate_pictures(list(files), path, source.images)
 
     centres, scales = column("center", (2,)), column("scale", ())
     centres[:, 1] += _DROP_PER_SCALE * scales * (centres[:, 0] != -1)
@@ -55,12 +57,16 @@ def read_mpii(path: Path, document: object, source: Source) -> Dataset:
 
     pictures = tuple(Picture(file, 0, 0) for file in paths)
     dataset = Dataset(path.name, MPII, (1,), tuple(image_ids_of(paths)), pictures, labels, format="MPII")
-    if split_named(path.stem) != VALIDATION:
-        return dataset
+    split = split_named(path.stem)
     truth = next((file for name in _TRUTH_FILES if (file := path.with_name(name)).is_file()), None)
-    if truth is None:
-        return dataset.with_notes(f"PCKh needs the head sizes of {_TRUTH_FILES[0]} beside it, so PCK stands in.")
-    return replace(dataset, labels=_with_truth(labels, truth, path))
+    if truth and split in (VALIDATION, None):
+        try:
+            return replace(dataset, labels=_with_truth(labels, truth, path))
+        except UserError:
+            if split:  # a file of another name, such as trainval.json, need not be the validation split
+                raise
+    note = f"PCKh needs the head sizes of a {_TRUTH_FILES[0]} for these people, so PCK stands in."
+    return dataset if split in (TRAIN, TEST) else dataset.with_notes(note)
 
 
 def read_mat(path: Path, shapes: dict[str, tuple[int, ...]], remedy: str) -> list[np.ndarray]:

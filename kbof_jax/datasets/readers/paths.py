@@ -38,7 +38,7 @@ def as_path(text: str) -> PurePosixPath:
     return PurePosixPath(text.replace("\\", "/"))
 
 
-def locate(names: Sequence[PurePosixPath], folders: Sequence[Path]) -> list[Path]:
+def locate(names: Sequence[PurePosixPath], folders: Sequence[Path], least_kept: int = 1) -> list[Path]:
     """Where these files lie: in the folder that holds the most of them, with as little as possible cut off the front.
 
     One rule serves all of them, so a missing file is never replaced by a namesake from elsewhere.
@@ -46,7 +46,7 @@ def locate(names: Sequence[PurePosixPath], folders: Sequence[Path]) -> list[Path
     finder, sample = Finder(), names[:: max(1, len(names) // _SAMPLE)]
     distinct, depth = len(set(names)), max((len(name.parts) for name in names), default=1)
     best, best_folder, best_kept = 0, folders[0], depth
-    for kept in range(depth, 0, -1):
+    for kept in range(depth, least_kept - 1, -1):
         if best == len(sample) or (kept < depth and len({name.parts[-kept:] for name in names}) < distinct):
             break
         for folder in folders:
@@ -57,8 +57,9 @@ def locate(names: Sequence[PurePosixPath], folders: Sequence[Path]) -> list[Path
     return [finder.find(path) or path for path in paths] if best else paths
 
 
-def picture_folders(label_file: Path, images: Path | None) -> list[Path]:
-    """Where a JSON file's pictures may lie, the likeliest first. Other splits' folders are not among them."""
+def locate_pictures(names: Sequence[str], label_file: Path, images: Path | None) -> list[Path]:
+    """Where a JSON file's pictures lie. The likeliest folders are tried first, and other splits' never."""
+    paths = list(map(as_path, names))
     root = images or root_of(label_file)
     stem, split = label_file.stem.lower(), split_named(label_file.stem)
     parents = [folder for folder in (root, Finder().find(root / "images")) if folder and folder.is_dir()]
@@ -67,7 +68,14 @@ def picture_folders(label_file: Path, images: Path | None) -> list[Path]:
     alike = [child for child in children if split and split_named(child.name) == split]
     others = [child for child in children if not split_named(child.name) and child != label_file.absolute().parent]
     # Among several folders, files of one name would be a guess.
-    return [*named, *alike[: len(alike) == 1], *parents[::-1], *others[: len(others) == 1]] or [root]
+    folders = [*named, *alike[: len(alike) == 1], *parents[::-1]] or [root]
+    # And `video1`, the only folder there, must not stand in for that of `video2/1.jpg`.
+    is_bare = all(len(path.parts) == 1 for path in paths)
+    if len(others) == 1 and (
+        is_bare or any(others[0].name in path.parts or Finder().find(others[0] / path) for path in paths[:_SAMPLE])
+    ):
+        folders += others
+    return locate(paths, folders)
 
 
 def image_ids_of(pictures: Sequence[Path]) -> Sequence[ImageId]:

@@ -11,7 +11,7 @@ from kbof_jax.core.joint_names import numbered_names
 from kbof_jax.core.skeleton import COCO
 from kbof_jax.datasets.json_records import number_table, numbers, texts
 from kbof_jax.datasets.picture_checks import open_pictures
-from kbof_jax.datasets.readers.categories import Category, choose_categories
+from kbof_jax.datasets.readers.categories import Category, choose_categories, in_one_order
 from kbof_jax.datasets.readers.labels import check_size, counted, make_labels
 from kbof_jax.datasets.readers.paths import image_ids_of
 from kbof_jax.datasets.records import VISIBLE, Dataset
@@ -36,11 +36,12 @@ def read_yolo(
     table, in_pictures, places = _read_lines([files[picture.path] for picture in pictures], joints, depth, path)
 
     ids = table[:, 0].astype(int) + _FIRST_CATEGORY
-    found, assumed = _categories(path, description, joints, ids)
+    found, assumed = _categories(path, description, joints, ids, places)
     categories = choose_categories(path, found, set(map(str, ids[table[:, _BOX_COLUMNS:].any(axis=1)])), category)
     skeleton, stated = stated_skeleton(categories[0].joints, description, path)
     category_ids = tuple(int(own.id) for own in categories)
     rows = np.flatnonzero(np.isin(ids, category_ids))
+    in_categories = np.searchsorted(category_ids, ids[rows])
 
     sizes = np.array([(picture.width, picture.height) for picture in pictures]).reshape(-1, 2)[in_pictures[rows]]
     centres, sides = table[rows, 1:3] * sizes, table[rows, 3:5] * sizes
@@ -49,10 +50,10 @@ def read_yolo(
     flags = points[..., 2] if depth == 3 else VISIBLE * ((points.min(axis=2) >= 0) & (points.max(axis=2) > 0))
     labels, derived = make_labels(
         in_pictures[rows],
-        np.dstack([points[..., :2] * sizes[:, None], flags]),
+        in_one_order(np.dstack([points[..., :2] * sizes[:, None], flags]), in_categories, categories),
         np.concatenate([centres - sides / 2, sides], axis=1),
         lambda row: places[rows[row]],
-        categories=np.searchsorted(category_ids, ids[rows]),
+        categories=in_categories,
     )
     derived += counted({"of other classes were left out": len(table) - len(rows)})
     if bare := sum(file is None for file in files.values()):
@@ -93,19 +94,24 @@ def _read_lines(
 
 
 def _categories(
-    path: Path, description: dict[str, Any], joints: int, ids: np.ndarray
+    path: Path, description: dict[str, Any], joints: int, ids: np.ndarray, places: list[str]
 ) -> tuple[list[Category], list[str]]:
     names = description.get("names") or {}
     names = {str(index): name for index, name in enumerate(names)} if isinstance(names, list) else names
     if not isinstance(names, dict) or not all(key.isdecimal() and isinstance(name, str) for key, name in names.items()):
         raise UserError(f"{path}: 'names' must give each class's number a name, as in '0: fish'.")
+    classes = sorted(set(map(int, names)) or set((ids - _FIRST_CATEGORY).tolist()) or {0})
+    for row in np.flatnonzero(~np.isin(ids - _FIRST_CATEGORY, classes)):
+        raise UserError(
+            f"{places[row]} has a class that 'names' of {path} does not list. Correct the one or the other."
+        )
     # Older files of Ultralytics' own COCO-pose name no joints.
     flips = tuple(map(str, COCO.mirror_joints or ()))
     is_coco = (
         list(names.values()) == ["person"] and joints == len(flips) and _flat(description, "flip_idx", path) == flips
     )
     stated, found = description.get("kpt_names") or [], []
-    for index in sorted({*map(int, names), *(ids - _FIRST_CATEGORY).tolist()} or {0}):
+    for index in classes:
         name = names.get(str(index), str(index))
         own = stated.get(str(index), stated.get(name, [])) if isinstance(stated, dict) else stated
         own = texts(own, f"{path}: 'kpt_names'") or (COCO.joints if is_coco else numbered_names(joints))

@@ -1,5 +1,6 @@
 """Finding a YOLO data set's description, and the pictures and label files of each split."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,70 +16,103 @@ from kbof_jax.media.photos import is_photo
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
+_NOTHING: tuple[object, ...] = ("", "null", "~", [])
+_ALWAYS_NAMED_BY_ROBOFLOW = ("../valid/images", "../test/images")
+
 
 def find_yolo_splits(source: Source) -> Splits:
     """None at all where the data has no YAML file that describes poses."""
     files = [source.data] if source.data.is_file() else sorted(source.data.glob("[!.]*.*"))
-    documents = {file: read_yaml(file) for file in files if file.suffix.lower() in YAML_SUFFIXES}
-    found = {file: value for file, value in documents.items() if isinstance(value, dict) and "kpt_shape" in value}
+    found = [file for file in files if file.suffix.lower() in YAML_SUFFIXES and "kpt_shape" in read_text(file)]
     if len(found) > 1:
-        raise UserError(f"{source.data} has several YOLO files ({first_few(list(found))}). Give one as the data.")
-    if not found:
+        raise UserError(f"{source.data} has several YOLO files ({first_few(found)}). Give one as the data.")
+    if not found or not isinstance(description := read_yaml(found[0]), dict) or "kpt_shape" not in description:
         return {}
-    ((path, description),) = found.items()
-    # CVAT names each key after its subset, and gives it a list of pictures.
-    keys = [
-        key
-        for key, value in description.items()
-        if value not in ("", "null", "~", []) and (split_named(key) or (isinstance(value, str) and _is_list(value)))
-    ]
-    splits: Splits = {split_named(key) or key: partial(_read, path, description, key, source) for key in keys}
+    files_of = _Files(found[0], description, source)
+    keys = [key for key, value in description.items() if files_of.is_split(key, value)]
+    splits: Splits = {split_named(key) or key: partial(files_of.read, key) for key in keys}
     if not keys or len(splits) < len(keys):
-        raise UserError(f"{path} must name each split once, as in 'train: images/train'. It has: {first_few(keys, 9)}.")
+        named = first_few(keys, 9) or "none"
+        raise UserError(f"{found[0]} must name each split once, as in 'train: images/train'. It names: {named}.")
     return splits
+
+
+class _Files:
+    """The files that one description names."""
+
+    def __init__(self, path: Path, description: dict[str, Any], source: Source) -> None:
+        self._path, self._description, self._source, self._finder = path, description, source, Finder()
+        stated = as_path(texts([description.get("path", "")], f"{path}: 'path'")[0])
+        # A copy of the data set still has the original's absolute path.
+        roots = [path.parent, path.parent / stated][:: 1 if stated.is_absolute() else -1]
+        self._roots = [source.images, source.images.absolute().parent, *roots] if source.images else roots
+
+    def is_split(self, key: str, value: object) -> bool:
+        if isinstance(value, str) and _is_list(value):  # CVAT names each key after its subset
+            return True
+        if value in _NOTHING or not (key.isalpha() and split_named(key)):
+            return False
+        return value not in _ALWAYS_NAMED_BY_ROBOFLOW or self._place(str(value)).exists()
+
+    def read(self, key: str) -> Dataset:
+        value, pictures, folders = self._description[key], [], []
+        for name in texts(value if isinstance(value, list) else [value], f"{self._path}: '{key}'"):
+            if (place := self._place(name)).is_dir():
+                pictures += sorted(file for file in place.rglob("[!.]*") if is_photo(file))
+                folders.append(place)
+            elif place.is_file() and _is_list(name):
+                lines = [as_path(line.strip()) for line in read_text(place).splitlines() if line.strip()]
+                pictures += locate(lines, [*self._roots[:-2], place.parent, *self._roots[-2:]])
+            else:
+                raise UserError(f"{self._path}: '{key}' names {name}, which is no folder or list there. Correct it.")
+
+        labels = self._label_files(pictures)
+        dataset = read_yolo(self._path, self._description, labels, self._source.name_of(key), self._source.category)
+        label_folders = filter(None, (self._finder.find(_as_labels(folder)) for folder in folders))
+        written = {file for folder in label_folders for file in folder.rglob("[!.]*.txt") if file.name != "classes.txt"}
+        lost = sorted(written - set(labels.values()))
+        note = f"{len(lost)} label files have no picture, and were left out: {first_few(lost)}."
+        return dataset.with_notes(note) if lost else dataset
+
+    def _place(self, name: str) -> Path:
+        """Cut down to `images`, a missing `valid/images` would find every split's pictures."""
+        backwards = as_path(name).parts[::-1]
+        least = next((count for count, part in enumerate(backwards, start=1) if split_named(part)), 1)
+        return locate([as_path(name)], self._roots, least)[0]
+
+    def _label_files(self, pictures: list[Path]) -> dict[Path, Path | None]:
+        folders = {folder: self._label_folders(folder) for folder in {picture.parent for picture in pictures}}
+        labels = {}
+        for picture in pictures:
+            options = (self._finder.find(folder / f"{picture.stem}.txt") for folder in folders[picture.parent])
+            labels[picture] = next(filter(None, options), None)
+        uses = Counter(filter(None, labels.values()))
+        for file in (file for file, count in uses.items() if count > 1):
+            twins = first_few([picture for picture, own in labels.items() if own == file])
+            raise UserError(f"The pictures {twins} share the labels {file}. Keep one of them.")
+        if pictures and not uses and pictures[0].exists():
+            expected = _as_labels(pictures[0].parent) / f"{pictures[0].stem}.txt"
+            raise UserError(f"No picture has a label file. That of {pictures[0]} belongs at {expected}.")
+        return labels
+
+    def _label_folders(self, pictures: Path) -> list[Path]:
+        folders, images, labels = (
+            [_as_labels(pictures), pictures.absolute()],
+            self._source.images,
+            self._path.parent / "labels",
+        )
+        if images and pictures.absolute().is_relative_to(images.absolute()):
+            below = pictures.absolute().relative_to(images.absolute())
+            folders += [labels / images.absolute().name / below, labels / below]
+        return folders
 
 
 def _is_list(name: str) -> bool:
     return name.lower().endswith(".txt")
 
 
-def _read(path: Path, description: dict[str, Any], key: str, source: Source) -> Dataset:
-    root, value, finder = path.parent, description[key], Finder()
-    stated_root = as_path("".join(texts([description.get("path", "")], f"{path}: 'path'")))
-    roots = [*([source.images] if source.images else []), root / stated_root, root]
-    pictures: list[Path] = []
-    folders: list[Path] = []
-    for name in texts(value if isinstance(value, list) else [value], f"{path}: '{key}'"):
-        (place,) = locate([as_path(name)], roots)
-        if place.is_dir():
-            pictures += sorted(file for file in place.rglob("[!.]*") if is_photo(file))
-            folders.append(place)
-        elif place.is_file() and _is_list(name):
-            lines = [as_path(line.strip()) for line in read_text(place).splitlines() if line.strip()]
-            pictures += locate(lines, [*roots[:-2], place.parent, *roots[-2:]])
-        else:
-            raise UserError(f"{path}: '{key}' names {name}, which is no folder or list of pictures there. Correct it.")
-
-    labels = {picture: _label_file(picture, finder) for picture in pictures}
-    if len(set(filter(None, labels.values()))) < sum(map(bool, labels.values())):
-        twins = sorted(labels, key=lambda picture: picture.with_suffix(""))
-        twin = next(
-            a for a, b in zip(twins, twins[1:] + twins[:1], strict=True) if labels[a] and labels[a] == labels[b]
-        )
-        raise UserError(f"{twin} and another picture share the labels {labels[twin]}. Keep one of them.")
-    dataset = read_yolo(path, description, labels, source.name_of(key), source.category)
-    written = (file for folder in folders if (own := _label_folder(folder, finder)) for file in own.rglob("[!.]*.txt"))
-    lost = sorted({file for file in written if file.name != "classes.txt"} - set(labels.values()))
-    note = f"{len(lost)} label files have no picture, and were left out: {first_few(lost)}."
-    return dataset.with_notes(note) if lost else dataset
-
-
-def _label_folder(pictures: Path, finder: Finder) -> Path | None:
-    """The path with its last `images` turned into `labels`."""
-    parts = list(pictures.absolute().parts)
-    places = [index for index, part in enumerate(parts) if part.lower() == "images"]
-    return finder.find(Path(*parts[: places[-1]], "labels", *parts[places[-1] + 1 :])) if places else None
-
-
-def _label_file(picture: Path, finder: Finder) -> Path | None:
-    return finder.find((_label_folder(picture.parent, finder) or picture.parent) / f"{picture.stem}.txt")
+def _as_labels(pictures: Path) -> Path:
+    """The folder with its last `images` turned into `labels`."""
+    parts = pictures.absolute().parts
+    last = max((index for index, part in enumerate(parts) if part.lower() == "images"), default=None)
+    return Path(*parts) if last is None else Path(*parts[:last], "labels", *parts[last + 1 :])

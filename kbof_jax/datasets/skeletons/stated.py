@@ -14,11 +14,10 @@ Limbs = tuple[tuple[int, int], ...]
 
 def stated_skeleton(joints: tuple[str, ...], facts: dict[str, Any], path: Path) -> tuple[Skeleton, list[str]]:
     """The skeleton, and notes on what was not believed. It has no limbs where the labels give no usable ones."""
-    check_names(joints, str(path))
     mirror, notes = _read_mirror(facts.get("flip_idx") or [], joints, f"{path}: 'flip_idx'")
     skeleton = with_known_tables(Skeleton(joints, (), (DEFAULT_SIGMA,) * len(joints), mirror))
     if not skeleton.limbs:
-        limbs, doubts = _read_limbs(facts.get("skeleton") or [], len(joints), f"{path}: 'skeleton'")
+        limbs, doubts = _read_limbs(facts.get("skeleton") or [], joints)
         skeleton, notes = replace(skeleton, limbs=limbs), notes + doubts
     for key in ("sigmas", "kpt_oks_sigmas"):
         if facts.get(key):
@@ -40,7 +39,7 @@ def with_known_tables(skeleton: Skeleton) -> Skeleton:
 def check_names(joints: tuple[str, ...], where: str) -> None:
     for name in joints:
         if joints.count(name) > 1:
-            raise UserError(f"{where}: two joints have the name '{name}'. Give each its own.")
+            raise UserError(f"{where}: two joints have the name '{name}'. Give each its own, there or with --skeleton.")
 
 
 def read_sigmas(value: object, joints: int, where: str) -> tuple[float, ...]:
@@ -54,13 +53,16 @@ def distinct_limbs(limbs: list[tuple[int, int]]) -> Limbs:
     return tuple({frozenset(limb): limb for limb in limbs if limb[0] != limb[1]}.values())
 
 
-def _read_limbs(pairs: object, joints: int, where: str) -> tuple[Limbs, list[str]]:
-    if not isinstance(pairs, list):
-        raise UserError(f"{where} must be a list of pairs of joint numbers.")
-    each = f"{where}: each limb"
-    ends = [[int(end) for end in numbers(texts(pair, each), (2,), each)] for pair in pairs]
+def _read_limbs(pairs: Any, joints: tuple[str, ...]) -> tuple[Limbs, list[str]]:
+    def number(end: Any) -> int:
+        return joints.index(end) + 1 if isinstance(end, str) and not end.isdecimal() else int(end)
+
+    try:
+        ends = [(number(a), number(b)) for a, b in pairs]
+    except (TypeError, ValueError, OverflowError):
+        return (), ["The labels' limbs are not pairs of joints, so none of them is used."]
     first = 0 if any(0 in pair for pair in ends) else 1
-    if strays := sum(not 0 <= end - first < joints for pair in ends for end in pair):
+    if strays := sum(not 0 <= end - first < len(joints) for pair in ends for end in pair):
         # Such a list was copied from another skeleton, so its other limbs are no better.
         return (), [f"The labels' limbs name joints that do not exist, {strays} times, so none of them is used."]
     limbs = distinct_limbs([(a - first, b - first) for a, b in ends])
