@@ -11,10 +11,10 @@ from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import make_folder, write_json
 from kbof_jax.datasets.coco_results import read_detections, read_predictions, write_predictions
 from kbof_jax.datasets.label_checks import check_labels
-from kbof_jax.datasets.layout import open_for_evaluation
 from kbof_jax.datasets.mpii_results import read_mat_predictions, write_mat_predictions
 from kbof_jax.datasets.picture_checks import check_pictures, check_subjects
 from kbof_jax.datasets.records import Dataset
+from kbof_jax.datasets.splits import open_for_evaluation
 from kbof_jax.evaluation.report import METRICS_FILE, Evaluation, score_predictions, summarise
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,6 @@
 """`kbof prepare`."""
 
 import logging
-import sys
 from argparse import Namespace
 
 import numpy as np
@@ -10,10 +9,10 @@ from kbof_jax.cli.loading import source_of
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import make_folder
 from kbof_jax.datasets.label_checks import check_labels, check_overlap
-from kbof_jax.datasets.layout import open_all
 from kbof_jax.datasets.picture_checks import check_pictures, check_subjects
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.source import TEST, TRAIN, VALIDATION
+from kbof_jax.datasets.splits import open_all
 from kbof_jax.media.shards import check_shard_library
 
 log = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ def run(options: Namespace) -> None:
     from kbof_jax.pipeline.tfds_builder import prepare  # seconds, which a mistake need not wait for
 
     make_folder(out.parent)
-    prepare(splits, out, show_progress=sys.stderr.isatty())
+    prepare(splits, out)
     for split, dataset in splits.items():
         print(f"{split}: {len(dataset.pictures)} pictures with {len(dataset.labels)} annotations")
     print(f"Wrote {options.out}. Give it as --data.")

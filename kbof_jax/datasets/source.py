@@ -9,9 +9,9 @@ from kbof_jax.core.errors import UserError
 from kbof_jax.core.joint_names import canonical_name
 from kbof_jax.datasets.records import Dataset
 
-Splits = dict[str, Callable[[], Dataset]]  # by a key of `_SPLIT_WORDS`, or else by the name that the labels use
+Splits = dict[str, Callable[[], Dataset]]  # by one of `STANDARD_SPLITS`, or else by the name that the labels use
 
-TRAIN, VALIDATION, TEST = "train", "validation", "test"
+STANDARD_SPLITS = TRAIN, VALIDATION, TEST = "train", "validation", "test"
 SKELETON_FILE = "skeleton.yaml"
 LABEL_FOLDERS = ("annotations", "annot", "labels")
 

@@ -3,14 +3,16 @@
 import io
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
+from tqdm import tqdm
 
 from kbof_jax.datasets.readers.prepared import FORMAT_VERSION, Shard, file_names, write_index
 from kbof_jax.datasets.records import Dataset
@@ -19,10 +21,16 @@ from kbof_jax.media.images import Picture, encode_image, read_encoded, read_pict
 from kbof_jax.media.shards import IMAGE_FEATURE
 
 _PNG_START = b"\x89PNG"
+_SHARD_PIXELS = 300 * 10**6  # about 1,000 of COCO's pictures
+
+Examples = Iterator[tuple[int, dict[str, Any]]]
 
 
-class KbofPoses(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """One example for each picture, with all of its annotations, in ArrayRecord shards."""
+class KbofPoses(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """One example for each picture, with all of its annotations, in ArrayRecord shards.
+
+    TFDS's usual builder would sort a whole split in memory to keep its order. This kind holds one shard.
+    """
 
     VERSION = tfds.core.Version(f"{FORMAT_VERSION}.0.0")
 
@@ -57,30 +65,16 @@ class KbofPoses(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # typ
             disable_shuffling=True,  # record n is picture n
         )
 
-    def _split_generators(self, dl_manager: object) -> dict[str, Iterator[tuple[int, dict[str, Any]]]]:
-        return {split: self._generate_examples(dataset) for split, dataset in self._splits.items()}
-
-    def _generate_examples(self, dataset: Dataset) -> Iterator[tuple[int, dict[str, Any]]]:
-        order = np.argsort(dataset.labels.pictures, kind="stable")
-        starts = np.searchsorted(dataset.labels.pictures[order], np.arange(1, len(dataset.pictures)))
-        rows = zip(dataset.pictures, dataset.image_ids, file_names(dataset), np.split(order, starts), strict=True)
-        for number, (picture, image_id, name, own) in enumerate(rows):
-            subjects = {
-                key: array.astype(np.float32) if array.dtype == float else array
-                for key, array in vars(dataset.labels[own]).items()
-                if key != "pictures"
-            }
-            named = {"image_id": str(image_id), "file_name": name}
-            yield number, {IMAGE_FEATURE: _as_stored(picture), **named, "subjects": subjects}
+    def _shard_iterators_per_split(self, dl_manager: object) -> dict[str, list[Callable[[], Examples]]]:
+        return {split: _shards(split, dataset) for split, dataset in self._splits.items()}
 
 
-def prepare(splits: dict[str, Dataset], out: Path, show_progress: bool) -> None:
+def prepare(splits: dict[str, Dataset], out: Path) -> None:
     """Write splits whose pictures have been checked. `out`, which is new or empty, appears only once it is whole."""
     # Making a builder would look its name up on Google's servers, and TFDS has no public switch for that.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     os.environ["NO_GCE_CHECK"] = "true"
-    if not show_progress:
-        tfds.disable_progress_bar()
+    tfds.disable_progress_bar()
     with tempfile.TemporaryDirectory(prefix=f".{out.name}.partial", dir=out.parent) as scratch:
         builder = KbofPoses(splits, Path(scratch))
         with redirect_stdout(io.StringIO()):  # it speaks of downloads
@@ -93,6 +87,24 @@ def prepare(splits: dict[str, Dataset], out: Path, show_progress: bool) -> None:
         if out.exists():
             out.rmdir()
         folder.rename(out)
+
+
+def _shards(split: str, dataset: Dataset) -> list[Callable[[], Examples]]:
+    order, names = np.argsort(dataset.labels.pictures, kind="stable"), file_names(dataset)
+    rows = np.split(order, np.searchsorted(dataset.labels.pictures[order], np.arange(1, len(names))))
+
+    def examples(numbers: np.ndarray) -> Examples:
+        for number in tqdm(numbers.tolist(), f"Writing {split} from picture {numbers[0]}", leave=False, disable=None):
+            subjects = {
+                key: array.astype(np.float32) if array.dtype == float else array
+                for key, array in vars(dataset.labels[rows[number]]).items()
+                if key != "pictures"
+            }
+            named = {"image_id": str(dataset.image_ids[number]), "file_name": names[number]}
+            yield number, {IMAGE_FEATURE: _as_stored(dataset.pictures[number]), **named, "subjects": subjects}
+
+    shards = dataset.picture_sizes.prod(axis=1).cumsum() // _SHARD_PIXELS
+    return [partial(examples, np.flatnonzero(shards == shard)) for shard in np.unique(shards)]
 
 
 def _as_stored(picture: Picture) -> bytes:

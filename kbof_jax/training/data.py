@@ -6,10 +6,10 @@ import numpy as np
 
 from kbof_jax.core.errors import amount, first_few
 from kbof_jax.datasets.label_checks import check_labels, check_overlap
-from kbof_jax.datasets.layout import open_for_training
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_for_training
 from kbof_jax.evaluation.report import rank, score_labels
 from kbof_jax.metrics.coco import MOST_POSES
 from kbof_jax.training.settings import Settings

@@ -6,7 +6,7 @@ import numpy as np
 
 from kbof_jax.core.crop import Boxes, Size
 
-_CROP_PIXELS = 224 * 168
+_CROP_PIXELS = 224 * 224
 _LONGEST_SHAPE = 2.0
 _EXAMPLES_PER_ROOT = 600
 _FEWEST_EPOCHS = 3

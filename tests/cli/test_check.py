@@ -157,5 +157,5 @@ def test_the_crop_and_the_length_fit_the_data():
     shapes = [
         fit_input_size(np.array([[0, 0, w, h]], float), 28) for w, h in ((100, 180), (90, 90), (330, 100), (9e3, 1))
     ]
-    assert shapes == [(224, 168), (196, 196), (140, 252), (140, 280)]
+    assert shapes == [(252, 196), (224, 224), (168, 308), (168, 308)]
     assert [round(n * fit_epochs(n)) for n in (100, 400, 150_000)] == [6000, 12_000, 450_000]

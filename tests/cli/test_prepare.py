@@ -9,9 +9,9 @@ from PIL import Image
 from kbof_jax.cli.main import main
 from kbof_jax.core.errors import UserError
 from kbof_jax.datasets.figures import write_figures
-from kbof_jax.datasets.layout import open_for_evaluation, open_for_training
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_for_evaluation, open_for_training
 from kbof_jax.media.images import read_picture
 from tests.helpers import STORED, assert_same_records, read_labels, save_json, write_yolo
 
@@ -64,7 +64,8 @@ def test_tfds_loads_the_shards(forms):
     np.testing.assert_allclose(example["image"], Image.open(forms[0] / "val/5.jpg"), atol=1)
 
 
-def test_turned_and_odd_pictures_and_a_held_out_split_survive(figures, tmp_path):
+def test_turned_and_odd_pictures_and_a_held_out_split_survive_in_several_shards(figures, tmp_path, monkeypatch):
+    monkeypatch.setattr("kbof_jax.pipeline.tfds_builder._SHARD_PIXELS", 60_000)
     yolo = write_yolo(figures, tmp_path / "yolo", splits=["train"])
     exif, pictures = Image.Exif(), yolo / "images/train"
     exif[274] = 6
@@ -75,6 +76,7 @@ def test_turned_and_odd_pictures_and_a_held_out_split_survive(figures, tmp_path)
     for a, b in zip(checked(yolo), checked(prepare(yolo, tmp_path / "empty")), strict=True):
         assert_same_records(a, b)
         np.testing.assert_array_equal(*([read_picture(own) for own in split.pictures] for split in (a, b)))
+    assert len(list((tmp_path / "empty").glob("*.array_record*"))) > 2
     assert str(tmp_path) not in "".join(file.read_text() for file in (tmp_path / "empty").glob("*.json"))
 
 

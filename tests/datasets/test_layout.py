@@ -9,9 +9,9 @@ import pytest
 from kbof_jax.core.errors import UserError
 from kbof_jax.datasets.hold_out import hold_out
 from kbof_jax.datasets.label_checks import check_overlap
-from kbof_jax.datasets.layout import open_for_evaluation, open_for_training
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_for_evaluation, open_for_training
 from kbof_jax.media.images import Picture
 from tests.helpers import assert_same_records, read_labels, save_json
 

@@ -8,9 +8,9 @@ from scipy.io import loadmat, savemat
 from kbof_jax.cli.main import main
 from kbof_jax.core.crop import box_windows
 from kbof_jax.core.errors import UserError
-from kbof_jax.datasets.layout import open_for_evaluation
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_for_evaluation
 from tests.helpers import STORED, read_labels, save_json, small_flags
 
 FROM_COCO = [16, 14, 12, 11, 13, 15, 11, 5, 0, 1, 10, 8, 6, 5, 7, 9]

@@ -7,11 +7,11 @@ from scipy.sparse.csgraph import connected_components
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.skeleton import COCO, MPII, Skeleton
-from kbof_jax.datasets.layout import open_for_evaluation
 from kbof_jax.datasets.readers.labels import make_labels
 from kbof_jax.datasets.skeletons.file import apply_skeleton_file, skeleton_facts, skeleton_text
 from kbof_jax.datasets.skeletons.tree import derive_limbs
 from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_for_evaluation
 from tests.helpers import write_yolo
 
 UNNAMED = Skeleton(("1", "2", "3"), ((0, 1),), (0.05,) * 3)

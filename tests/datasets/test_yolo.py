@@ -6,9 +6,9 @@ from PIL import Image
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.skeleton import COCO
-from kbof_jax.datasets.layout import open_for_evaluation
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_for_evaluation
 from kbof_jax.media.images import read_picture
 from tests.helpers import assert_same_records, write_yolo
 

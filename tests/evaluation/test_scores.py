@@ -10,9 +10,9 @@ from kbof_jax.codecs.heatmaps import encode_heatmaps, joint_weights
 from kbof_jax.core import skeleton
 from kbof_jax.core.crop import box_windows, to_grid, vary_windows
 from kbof_jax.core.poses import Poses
-from kbof_jax.datasets.layout import open_for_evaluation
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_for_evaluation
 from kbof_jax.evaluation.evaluate import evaluate_model
 from kbof_jax.inference.decoding import decode_maps
 from kbof_jax.inference.top_down import TopDown

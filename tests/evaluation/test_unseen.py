@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from kbof_jax.cli.main import main
-from kbof_jax.datasets.layout import open_for_evaluation
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_for_evaluation
 from kbof_jax.media.marks import join_marks
 from kbof_jax.weights.model_file import load_model, save_model
 from tests.helpers import STORED, read_labels, save_json

@@ -8,9 +8,9 @@ from PIL import Image
 from kbof_jax.core.crop import to_image, window_areas
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.skeleton import COCO
-from kbof_jax.datasets.layout import open_for_evaluation
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_for_evaluation
 from kbof_jax.pipeline.batches import batches
 from kbof_jax.pipeline.plan import Augmentation, Plan
 from tests.helpers import STORED, assert_trees_close, read_labels, save_json
