@@ -47,9 +47,9 @@ def read_labels(path: Path) -> tuple[float, float]:
     """Seconds with the imports, and peak gigabytes on Linux."""
     started = time.perf_counter()
     from kbof_jax.datasets.source import Source
-    from kbof_jax.datasets.splits import open_for_training
+    from kbof_jax.datasets.splits import read_for_training
 
-    open_for_training(Source(path), seed=0)
+    read_for_training(Source(path))
     return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 

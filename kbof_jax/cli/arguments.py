@@ -72,7 +72,7 @@ def add_predict(commands: Any) -> None:
         "--boxes",
         metavar="detect|whole|FILE",
         help="detect people (the default for a model of people), take each photo as one subject (the default for "
-        "others), or read them from COCO labels or detection results",
+        "others), or read them from COCO labels, detection results or a data set's folder",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: a new runs/predict folder)")
     parser.add_argument("--flip-test", action="store_true", help="average with the mirrored crop: slower, a bit better")

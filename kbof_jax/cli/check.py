@@ -2,12 +2,13 @@
 
 import textwrap
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from kbof_jax.cli.folders import new_folder
 from kbof_jax.cli.recipe import choose_recipe
-from kbof_jax.core.errors import amount
+from kbof_jax.core.errors import UserError, amount
 from kbof_jax.core.files import make_folder, write_atomically, write_json
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.datasets.records import Dataset
@@ -28,13 +29,14 @@ _REPORT_FILE = "check.json"
 def run(options: Namespace) -> None:
     recipe, config = choose_recipe(options)
     settings = to_settings(config)
-    splits = read_splits(options.data, settings)
+    stated = read_splits(options.data, settings)
     try:
-        splits = check_splits(*splits)
-    finally:  # what the labels say helps most where their pictures fail
-        _print_data(splits)
+        splits = training, validation = check_splits(stated, settings.seed)
+    except UserError:  # what the labels say helps most where their pictures fail
+        _print_data(stated, [note for split in stated for note in split.notes], checked=False)
+        raise
+    _print_data(splits, notes_of(splits), checked=True)
 
-    training, validation = splits
     own_scores = headlines(score_labels(validation))
     main = next(iter(own_scores))
     info = setup.describe_model(settings, training, followed_model(settings))
@@ -58,23 +60,18 @@ def run(options: Namespace) -> None:
     print(f"\nTraining can go ahead. Look at {', '.join(pictures)} in {out}")
 
 
-def _print_data(splits: Pair) -> None:
+def _print_data(splits: Sequence[Dataset], notes: list[str], checked: bool) -> None:
     skeleton = splits[0].skeleton
     _say("Format", splits[0].format)
-    for title, split in zip(("Training", "Validation"), splits, strict=True):
-        counts = _counts(split)
-        _say(
-            title, f"{amount(counts['subjects'], 'subject')} in {amount(counts['pictures'], 'picture')} of {split.name}"
-        )
+    for title, split in zip(("Training", "Validation"), splits, strict=False):
+        subjects = amount(len(split.subjects) if checked else split.labels.scored.sum(), "subject")
+        _say(title, f"{subjects} in {amount(len(split.pictures), 'picture')} of {split.name}")
     numbered = [name if name == str(at) else f"{at}:{name}" for at, name in enumerate(skeleton.joints, start=1)]
-    _say(f"{len(skeleton.joints)} joints", ", ".join(numbered))
-    _say(f"{len(skeleton.limbs)} limbs", ", ".join("-".join(limb) for limb in skeleton.named(skeleton.limbs)) or "none")
-    pairs = ", ".join("/".join(pair) for pair in skeleton.named(skeleton.flip_pairs))
-    _say(
-        "Flip pairs",
-        pairs or f"none, so crops are {'mirrored with no swap' if skeleton.mirror_joints else 'never mirrored'}",
-    )
-    for note in notes_of(splits):
+    _say(amount(len(skeleton.joints), "joint"), ", ".join(numbered))
+    _say(amount(len(skeleton.limbs), "limb"), ", ".join(map("-".join, skeleton.named(skeleton.limbs))))
+    no_pairs = f"none, so crops are {'mirrored with no swap' if skeleton.mirror_joints else 'never mirrored'}"
+    _say("Flip pairs", ", ".join(map("/".join, skeleton.named(skeleton.flip_pairs))) or no_pairs)
+    for note in notes:
         _say("Note", note)
 
 
@@ -84,9 +81,8 @@ def _say(title: str, text: str) -> None:
 
 
 def _counts(split: Dataset) -> dict[str, Any]:
-    opened = any(picture.mark for picture in split.pictures)  # until then, no box can be placed in its picture
-    subjects = len(split.subjects) if opened else int(split.labels.scored.sum())
-    return {"name": split.name, "pictures": len(split.pictures), "annotations": len(split.labels), "subjects": subjects}
+    counts = {"pictures": len(split.pictures), "annotations": len(split.labels), "subjects": len(split.subjects)}
+    return {"name": split.name, **counts}
 
 
 def _report(splits: Pair, own_scores: dict[str, float]) -> dict[str, Any]:

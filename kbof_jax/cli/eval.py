@@ -84,7 +84,7 @@ def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
     if source != "labels" or dataset.format == "MPII":
         dataset = check_pictures(dataset, np.arange(len(dataset.pictures)) if given is None else given.pictures)
     if dataset.labels.scored.any() or (source == "labels" and dataset.format != "MPII"):
-        dataset = check_labels(check_subjects(dataset))
+        dataset = check_labels(check_subjects(dataset), refuse=False)
 
     seen = trained_on(model.info, dataset)
     if options.model in BUILT_IN and not options.keep_trained_on and is_all_seen(dataset, seen):

@@ -21,4 +21,4 @@ def first_few(names: Sequence[object], limit: int = 3) -> str:
 
 
 def amount(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}{'' if number == 1 else 's'}"

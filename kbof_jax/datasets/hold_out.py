@@ -19,7 +19,7 @@ Copies = list[int]
 
 def hold_out(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
     """Split by picture. Neighbouring frames are nearly the same, so each video gives one unbroken stretch."""
-    labelled = dataset.labelled_pictures.tolist()
+    labelled = np.unique(dataset.subjects.pictures).tolist()
     videos, loose = _series(dataset, labelled)
     if not videos and len(loose) < 2:
         return dataset, dataset.with_notes("Only one picture is labelled, so it serves for validation too.")

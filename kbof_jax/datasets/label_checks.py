@@ -13,8 +13,8 @@ _LEAST_SIDE = 8  # pixels
 _PLAUSIBLE_AREAS = (0.01, 4.0)  # as shares of the box
 
 
-def check_labels(dataset: Dataset) -> Dataset:
-    """Refuse labels that are mostly wrong, and note those that are in part. The pictures have been opened."""
+def check_labels(dataset: Dataset, refuse: bool = True) -> Dataset:
+    """Note labels that are wrong in part, and `refuse` those that mostly are. The pictures have been opened."""
     labels = dataset.labels[dataset.labels.scored]
     labelled, sizes = labels.flags > UNLABELLED, dataset.picture_sizes[labels.pictures]
     off_picture = labelled & ((labels.keypoints < -1) | (labels.keypoints > sizes[:, None])).any(axis=-1)
@@ -24,25 +24,30 @@ def check_labels(dataset: Dataset) -> Dataset:
     def example(faulty: np.ndarray) -> str:
         return dataset.pictures[labels.pictures[faulty.nonzero()[0][0]]].path.name
 
-    def is_common(faulty: np.ndarray) -> bool:
-        return faulty.sum() > _USUAL * labelled.sum()
+    grave = {
+        "most joints lie within the first pixel. Give them in pixels, not in shares of the picture": (
+            (labels.keypoints.max(axis=(1, 2)) <= 1).mean() > _MOST
+        ),
+        "most joints lie outside their picture. Use the pictures at the size that was labelled": (
+            off_picture[labelled].mean() > _MOST
+        ),
+        "the boxes seem to be two corners. Write each bbox as x, y, width and height": (
+            dataset.format == "COCO" and _are_corners(labels, sizes)
+        ),
+        "most joints lie outside their box. Correct the boxes, or remove them to have them derived": (
+            off_crop[labelled].mean() > _MOST
+        ),
+    }
+    if fault := next((f"{text}." for text, found in grave.items() if found), None):
+        if refuse:
+            raise UserError(f"{dataset.name}: {fault}")
+        return dataset.with_notes(f"The scores mean little, as {fault}")
 
-    def refuse(fault: str, faulty: np.ndarray, remedy: str) -> None:
-        raise UserError(f"{dataset.name}: {fault}, as in {example(faulty)}. {remedy}")
-
-    if (labels.keypoints.max(axis=(1, 2)) <= 1).mean() > _MOST:
-        refuse("most joints lie within the first pixel", labelled, "Give them in pixels, not in shares of the picture.")
-    if off_picture.sum() > _MOST * labelled.sum():
-        refuse("most joints lie outside their picture", off_picture, "Use the pictures at the size that was labelled.")
-    if dataset.format == "COCO" and _are_corners(labels, sizes):
-        refuse("the boxes seem to be two corners", labelled, "Write each bbox as x, y, width and height.")
-    if off_crop.sum() > _MOST * labelled.sum():
-        refuse("most joints lie outside their box", off_crop, "Correct the boxes, or remove them to have them derived.")
-
+    off_crop &= off_crop[labelled].mean() > _USUAL
     at_origin = labelled & ~labels.keypoints.any(axis=-1)
     counts = {
         "labelled joints lie outside their picture": off_picture,
-        "labelled joints lie so far outside their box that its crop may miss them": off_crop & is_common(off_crop),
+        "labelled joints lie so far outside their box that its crop may miss them": off_crop,
         "labelled joints lie at exactly 0, 0, and should have flag 0 if they are missing": at_origin,
         "annotations repeat another": _repeats(labels),
         f"annotations have a box under {_LEAST_SIDE} pixels": labels.boxes[:, 2:].max(axis=1) < _LEAST_SIDE,
@@ -58,10 +63,8 @@ def check_overlap(training: Dataset, validation: Dataset) -> int:
     """How many validation pictures train too. If all do, but with other labels, they are probably namesakes."""
     marks = [training.pictures[index].mark for index in training.labelled_pictures]
     shared = recognise((validation.pictures[index].mark for index in validation.labelled_pictures), marks)
-    if (
-        shared.all()
-        and not np.isin(validation.labels.keypoints.sum(axis=(1, 2)), training.labels.keypoints.sum(axis=(1, 2))).any()
-    ):
+    ours, theirs = (split.subjects.keypoints.sum(axis=(1, 2)) for split in (training, validation))
+    if shared.all() and not np.isin(theirs, ours).any():
         raise UserError(
             f"Every picture of {validation.name}, such as {validation.pictures[validation.labelled_pictures[0]].path}, "
             f"is one of {training.name} with other labels. If the splits' pictures only share names, put them in "

@@ -1,4 +1,4 @@
-"""The boxes that a file of COCO labels or detection results gives to loose photos."""
+"""The boxes that detection results, COCO labels or a data set give to loose photos."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -11,6 +11,8 @@ from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.files import read_json
 from kbof_jax.datasets.coco_results import ends_alike
 from kbof_jax.datasets.json_records import category_of, identifier, numbers, records
+from kbof_jax.datasets.source import Source
+from kbof_jax.datasets.splits import open_all
 
 _PERSON = {"1": 0}
 
@@ -20,6 +22,8 @@ def read_photo_boxes(path: Path, photos: list[Path]) -> list[Float[np.ndarray, "
 
     An entry names its photo by `file_name`, or by an `image_id` that is the file's name, as 885 is 000000000885.jpg's.
     """
+    if path.is_dir():
+        return _of_data_set(path, photos)
     document = read_json(path)
     results = _as_results(document, path) if isinstance(document, dict) and "annotations" in document else document
     entries = [(entry, f"{path}: entry {index}") for index, entry in enumerate(records(results, str(path)))]
@@ -55,13 +59,28 @@ def read_photo_boxes(path: Path, photos: list[Path]) -> list[Float[np.ndarray, "
     return [np.array(own).reshape(-1, 5) for own in rows]
 
 
+def _of_data_set(folder: Path, photos: list[Path]) -> list[Float[np.ndarray, "n 5"]]:
+    """The labelled subjects of those photos that are the data set's own pictures."""
+    rows = defaultdict(list)
+    for split in open_all(Source(folder)).values():
+        subjects = split.labels[split.labels.scored]
+        for picture, box in zip(subjects.pictures, subjects.boxes, strict=True):
+            rows[split.pictures[picture].path.resolve()].append((*box, 1))
+    if not any(photo.resolve() in rows for photo in photos):
+        raise UserError(
+            f"None of these photos is a labelled picture of {folder}. Give its own pictures, or other --boxes."
+        )
+    return [np.array(list(dict.fromkeys(rows[photo.resolve()]))).reshape(-1, 5) for photo in photos]
+
+
 def _as_results(document: dict[str, Any], path: Path) -> list[dict[str, Any]]:
-    """Labelled boxes as certain detections. Where a category has keypoints, only its boxes are subjects'."""
+    """Labelled boxes as certain detections. Where skeletons are drawn, only their boxes are subjects'."""
     images, categories, annotations = (
         records(document.get(key, []), f"{path}: '{key}'") for key in ("images", "categories", "annotations")
     )
     names = {str(image.get("id")): image.get("file_name") for image in images}
     posed = {str(category.get("id")) for category in categories if category.get("keypoints")}
+    posed &= {str(entry.get("category_id")) for entry in annotations}
     return [
         {"file_name": names.get(str(entry.get("image_id"))), "bbox": entry.get("bbox"), "score": 1}
         | ({} if posed else {"category_id": entry.get("category_id", 1)})

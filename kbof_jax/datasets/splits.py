@@ -5,14 +5,16 @@ from dataclasses import replace
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.skeleton import DEFAULT_SIGMA
 from kbof_jax.datasets.hold_out import hold_out
+from kbof_jax.datasets.label_checks import check_labels
 from kbof_jax.datasets.layout import find_splits
+from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.skeletons.tree import derive_limbs
 from kbof_jax.datasets.source import STANDARD_SPLITS, TEST, TRAIN, VALIDATION, Source, Splits
 
 
-def open_for_training(source: Source, seed: int) -> tuple[Dataset, Dataset]:
-    """The training and validation splits. The first has limbs, if it has two joints."""
+def read_for_training(source: Source) -> list[Dataset]:
+    """The training split, and the validation split if there is one, as their labels state them."""
     splits = find_splits(source)
     training = splits[_choose(splits, source, TRAIN)]().with_notes(*_unused(splits))
     if not training.labels.scored.any():
@@ -21,8 +23,13 @@ def open_for_training(source: Source, seed: int) -> tuple[Dataset, Dataset]:
             f"{len(training.pictures)} pictures. Label some, and export the labels with the pictures."
         )
     validation = splits[VALIDATION]() if len(splits) > 1 and VALIDATION in splits else None
-    if validation is None or not validation.pictures:
-        training, validation = hold_out(training, seed)
+    return [training, validation] if validation and validation.pictures else [training]
+
+
+def open_for_training(stated: list[Dataset], seed: int) -> tuple[Dataset, Dataset]:
+    """Checked training and validation splits. The first has limbs, if it has two joints."""
+    checked = [check_labels(check_subjects(split)) for split in stated]
+    training, validation = checked if len(checked) > 1 else hold_out(checked[0], seed)
     skeleton = training.skeleton
     if not skeleton.limbs and len(skeleton.joints) > 1:
         skeleton = replace(skeleton, limbs=derive_limbs(training.labels, skeleton.mirror_joints))

@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from kbof_jax.core.errors import amount, first_few
-from kbof_jax.datasets.label_checks import check_labels, check_overlap
-from kbof_jax.datasets.picture_checks import check_subjects
+from kbof_jax.datasets.label_checks import check_overlap
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.source import Source
-from kbof_jax.datasets.splits import open_for_training
+from kbof_jax.datasets.splits import open_for_training, read_for_training
 from kbof_jax.evaluation.report import rank, score_labels
 from kbof_jax.metrics.coco import MOST_POSES
 from kbof_jax.training.settings import Settings
@@ -21,17 +20,17 @@ _SMALL_IN_PICTURE = 0.5  # of its longer side
 
 
 def open_data(data: Path, settings: Settings) -> Pair:
-    return check_splits(*read_splits(data, settings))
+    return check_splits(read_splits(data, settings), settings.seed)
 
 
-def read_splits(data: Path, settings: Settings) -> Pair:
+def read_splits(data: Path, settings: Settings) -> list[Dataset]:
     images, skeleton = (Path(path) if path else None for path in (settings.images, settings.skeleton))
-    return open_for_training(Source(data, images, skeleton, settings.category), settings.seed)
+    return read_for_training(Source(data, images, skeleton, settings.category))
 
 
-def check_splits(training: Dataset, validation: Dataset) -> Pair:
+def check_splits(stated: list[Dataset], seed: int) -> Pair:
     """Raises where training cannot go ahead, and adds a note where it would disappoint."""
-    training, validation = (check_labels(check_subjects(split)) for split in (training, validation))
+    training, validation = open_for_training(stated, seed)
     if len(training.subjects) < _FEW_SUBJECTS:
         training = training.with_notes(
             f"This is very little data: {amount(len(training.subjects), 'subject')} to train on and "

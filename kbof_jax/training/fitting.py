@@ -10,6 +10,7 @@ _CROP_PIXELS = 224 * 224
 _LONGEST_SHAPE = 2.0
 _EXAMPLES_PER_ROOT = 600
 _FEWEST_EPOCHS = 3
+_LARGEST_USEFUL_BATCH = 32
 
 
 def fit_input_size(boxes: Boxes, multiple: int) -> Size:
@@ -20,6 +21,7 @@ def fit_input_size(boxes: Boxes, multiple: int) -> Size:
     return height * multiple, width * multiple
 
 
-def fit_epochs(subjects: int) -> float:
-    """Four times the data gets twice the examples."""
-    return max(_FEWEST_EPOCHS, _EXAMPLES_PER_ROOT / math.sqrt(subjects))
+def fit_steps(subjects: int, batch_size: int) -> int:
+    """Four times the data gets twice the examples. Many devices must not cut a small data set's run to a few steps."""
+    steps = _EXAMPLES_PER_ROOT * math.sqrt(subjects) / min(batch_size, _LARGEST_USEFUL_BATCH)
+    return math.ceil(max(steps, _FEWEST_EPOCHS * subjects / batch_size))

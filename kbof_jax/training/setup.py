@@ -14,7 +14,7 @@ from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
 from kbof_jax.pipeline.batches import check_engine
 from kbof_jax.pipeline.plan import Plan
-from kbof_jax.training.fitting import fit_epochs, fit_input_size
+from kbof_jax.training.fitting import fit_input_size, fit_steps
 from kbof_jax.training.method import Method
 from kbof_jax.training.optimizers import make_optimizers
 from kbof_jax.training.settings import Settings
@@ -75,8 +75,11 @@ def make_plan(settings: Settings, info: ModelInfo, training: Dataset, batch_size
 
 def count_steps(settings: Settings, plan: Plan) -> int | None:
     """The run's length, or None where it is given in minutes."""
-    epochs = settings.epochs or fit_epochs(len(plan.dataset.subjects))
-    return None if settings.minutes else settings.steps or plan.steps_for(epochs)
+    if settings.minutes or settings.steps:
+        return None if settings.minutes else settings.steps
+    return (
+        plan.steps_for(settings.epochs) if settings.epochs else fit_steps(len(plan.dataset.subjects), plan.batch_size)
+    )
 
 
 def check_settings(settings: Settings) -> None:

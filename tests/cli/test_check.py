@@ -5,9 +5,10 @@ import pytest
 from PIL import Image
 
 from kbof_jax.cli.main import main
-from kbof_jax.training.fitting import fit_epochs, fit_input_size
+from kbof_jax.datasets.photo_boxes import read_photo_boxes
+from kbof_jax.training.fitting import fit_input_size, fit_steps
 from kbof_jax.weights.model_file import load_model
-from tests.helpers import read_labels, save_json, small_flags
+from tests.helpers import STORED, read_labels, save_json, small_flags, write_yolo
 
 
 @pytest.fixture
@@ -103,6 +104,19 @@ def test_lesser_faults_are_said(changed, check, change, message):
     assert status == 0 and message in printed
 
 
+def test_eval_scores_such_labels_and_says_what_is_wrong(changed, evaluate):
+    metrics = evaluate("--model", STORED / "run_v1", "--data", *changed(scaled(3, False)))
+    assert metrics["AP"] == 0 and "most joints lie outside their picture" in metrics["protocol"]["notes"][-1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_held_out_pictures_have_usable_subjects(changed, check, seed):
+    rows = iter(range(12))
+    words = changed(lambda _, box: box[:2].fill(900) if next(rows) < 5 else None)
+    status, printed = check(*words, f"--config.seed={seed}")
+    assert status == 0 and "Validation 2 subjects" in printed and printed.count("5 annotations get no crop") == 1
+
+
 def test_labels_that_cannot_score_1_are_said(figures, check, tmp_path):
     labels = read_labels(figures)
     labels["annotations"] = [labels["annotations"][0]] * 25
@@ -115,7 +129,7 @@ def test_labels_that_cannot_score_1_are_said(figures, check, tmp_path):
 @pytest.mark.parametrize(
     ("name", "status", "message"),
     [
-        ("coco-annotator-pliers", 2, "245 missing"),
+        ("coco-annotator-pliers", 2, "290 missing"),
         ("cvat-empty-export", 2, "it has no annotations"),
         ("crowdpose", 0, "joints that do not exist"),
         ("fly", 0, "eyeL/eyeR"),
@@ -158,4 +172,15 @@ def test_the_crop_and_the_length_fit_the_data():
         fit_input_size(np.array([[0, 0, w, h]], float), 28) for w, h in ((100, 180), (90, 90), (330, 100), (9e3, 1))
     ]
     assert shapes == [(252, 196), (224, 224), (168, 308), (168, 308)]
-    assert [round(n * fit_epochs(n)) for n in (100, 400, 150_000)] == [6000, 12_000, 450_000]
+    assert [fit_steps(*case) for case in ((100, 8), (400, 8), (400, 256), (150_000, 10))] == [750, 1500, 375, 45_000]
+
+
+def test_boxes_come_from_a_data_sets_folder_or_from_plain_rectangles(figures, tmp_path):
+    labels, yolo = read_labels(figures), write_yolo(figures, tmp_path / "yolo")
+    labels["categories"].append({"id": 2, "name": "rectangle"})
+    labels["annotations"] = [{"image_id": 3, "category_id": 2, "bbox": labels["annotations"][2]["bbox"]}]
+    photos = [yolo / "images/val/3.jpg", tmp_path / "other.jpg"]
+    for boxes in (yolo, save_json(tmp_path / "rectangles.json", labels)):
+        own, none = read_photo_boxes(boxes, photos)
+        np.testing.assert_allclose(own, [[*labels["annotations"][0]["bbox"], 1]], atol=1e-4)
+        assert not len(none)

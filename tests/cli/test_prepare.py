@@ -9,9 +9,8 @@ from PIL import Image
 from kbof_jax.cli.main import main
 from kbof_jax.core.errors import UserError
 from kbof_jax.datasets.figures import write_figures
-from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
-from kbof_jax.datasets.splits import open_for_evaluation, open_for_training
+from kbof_jax.datasets.splits import open_for_evaluation, open_for_training, read_for_training
 from kbof_jax.media.images import read_picture
 from tests.helpers import STORED, assert_same_records, read_labels, save_json, write_yolo
 
@@ -22,7 +21,7 @@ def prepare(data, out):
 
 
 def checked(data):
-    return [check_subjects(split) for split in open_for_training(Source(data), seed=3)]
+    return open_for_training(read_for_training(Source(data)), seed=3)
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from kbof_jax.core.skeleton import COCO
 from kbof_jax.datasets.figures import draw_figure
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
-from kbof_jax.datasets.splits import open_for_evaluation, open_for_training
+from kbof_jax.datasets.splits import open_for_evaluation, read_for_training
 from kbof_jax.media.images import read_picture
 from tests.helpers import read_labels, save_json
 
@@ -199,7 +199,7 @@ def test_the_labelled_size_decides_on_exif_rotation(document, tmp_path, labelled
 
 
 def test_generated_splits_share_no_figure(figures):
-    training, validation = open_for_training(Source(figures), seed=0)
+    training, validation = read_for_training(Source(figures))
     assert len(np.unique(np.concatenate([training.labels.keypoints, validation.labels.keypoints]), axis=0)) == 18
 
 

@@ -11,7 +11,7 @@ from kbof_jax.datasets.hold_out import hold_out
 from kbof_jax.datasets.label_checks import check_overlap
 from kbof_jax.datasets.picture_checks import check_subjects
 from kbof_jax.datasets.source import Source
-from kbof_jax.datasets.splits import open_for_evaluation, open_for_training
+from kbof_jax.datasets.splits import open_for_evaluation, open_for_training, read_for_training
 from kbof_jax.media.images import Picture
 from tests.helpers import assert_same_records, read_labels, save_json
 
@@ -29,7 +29,7 @@ LAYOUTS = {
 
 
 def checked(data):
-    return [check_subjects(split) for split in open_for_training(Source(data), seed=0)]
+    return open_for_training(read_for_training(Source(data)), seed=0)
 
 
 @pytest.mark.parametrize("tool", LAYOUTS)
@@ -68,7 +68,7 @@ def test_another_folder_does_not_stand_in_for_the_one_that_is_named(figures, tmp
 
 
 def test_validation_labels_on_the_training_pictures_are_refused(figures):
-    splits = map(check_subjects, open_for_training(Source(figures, figures / "train"), seed=0))
+    splits = open_for_training(read_for_training(Source(figures, figures / "train")), seed=0)
     with pytest.raises(UserError, match="with other labels"):
         check_overlap(*splits)
 
@@ -111,20 +111,20 @@ def test_a_test_split_never_trains_or_validates(figures, tmp_path):
 
 
 def test_a_single_file_is_split_by_picture_and_seed(figures):
-    source = Source(figures / "annotations" / "person_keypoints_train.json")
-    training, validation = open_for_training(source, seed=0)
+    stated = read_for_training(Source(figures / "annotations" / "person_keypoints_train.json"))
+    training, validation = open_for_training(stated, seed=0)
     assert sorted(training.image_ids + validation.image_ids) == list(range(1, 13)) and len(validation.image_ids) == 2
     entries = [read_labels(figures, "train")["annotations"][image - 1] for image in validation.image_ids]
     assert validation.labels.boxes.tolist() == [entry["bbox"] for entry in entries]
-    assert open_for_training(source, seed=0)[1].image_ids == validation.image_ids
-    assert len({open_for_training(source, seed)[1].image_ids for seed in range(5)}) > 1
+    assert open_for_training(stated, seed=0)[1].image_ids == validation.image_ids
+    assert len({open_for_training(stated, seed)[1].image_ids for seed in range(5)}) > 1
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_each_video_gives_one_unbroken_stretch_and_photos_are_scattered(figures, seed):
     random, dataset = np.random.default_rng(seed), open_for_evaluation(Source(figures))
-    pictures = [Picture(Path(f"{video}/frame{5 * n}.png"), 9, 9) for video in "ab" for n in random.permutation(40)]
-    pictures += [Picture(Path(f"photos/frame{5 * n}.png"), 10 + n, 9) for n in range(40)]
+    pictures = [Picture(Path(f"{video}/frame{5 * n}.png"), 900, 900) for video in "ab" for n in random.permutation(40)]
+    pictures += [Picture(Path(f"photos/frame{5 * n}.png"), 910 + n, 900) for n in range(40)]
     labels = replace(dataset.labels[np.zeros(120, int)], pictures=np.arange(120))
     held = hold_out(replace(dataset, image_ids=tuple(range(120)), pictures=tuple(pictures), labels=labels), seed)[1]
     for folder in ("a", "b", "photos"):
@@ -137,6 +137,6 @@ def test_copies_and_other_views_of_a_frame_are_held_out_with_it(figures, form):
     dataset, random = open_for_evaluation(Source(figures)), np.random.default_rng(0)
     names = [form.format(n=n, copy=copy, hash=random.bytes(16).hex()) for copy in range(3) for n in range(40)]
     labels = replace(dataset.labels[np.zeros(120, int)], pictures=np.arange(120))
-    pictures = tuple(Picture(Path(name), 9, 9) for name in names)
+    pictures = tuple(Picture(Path(name), 900, 900) for name in names)
     held = hold_out(replace(dataset, image_ids=tuple(range(120)), pictures=pictures, labels=labels), 0)[1]
     assert len(held.pictures) == 18 and np.ptp(np.array(held.image_ids) % 40) <= 6

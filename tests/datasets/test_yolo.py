@@ -158,6 +158,7 @@ def test_a_missing_split_folder_is_not_taken_for_all_pictures(yolo):
 def test_the_pictures_may_lie_elsewhere(figures, yolo, tmp_path, below):
     folder = yolo()
     (folder / "images").rename(tmp_path / "photos")
+    shutil.copytree(figures / "train", folder / "images/val")  # --images wins over these
     assert_same_records(read(folder, images=tmp_path / "photos" / below), read(figures), areas=False)
 
 

@@ -44,8 +44,7 @@ class _Files:
         self._path, self._description, self._source, self._finder = path, description, source, Finder()
         stated = as_path(texts([description.get("path", "")], f"{path}: 'path'")[0])
         # A copy of the data set still has the original's absolute path.
-        roots = [path.parent, path.parent / stated][:: 1 if stated.is_absolute() else -1]
-        self._roots = [source.images, source.images.absolute().parent, *roots] if source.images else roots
+        self._roots = [path.parent, path.parent / stated][:: 1 if stated.is_absolute() else -1]
 
     def is_split(self, key: str, value: object) -> bool:
         if isinstance(value, str) and _is_list(value):  # CVAT names each key after its subset
@@ -62,7 +61,7 @@ class _Files:
                 folders.append(place)
             elif place.is_file() and _is_list(name):
                 lines = [as_path(line.strip()) for line in read_text(place).splitlines() if line.strip()]
-                pictures += locate(lines, [*self._roots[:-2], place.parent, *self._roots[-2:]])
+                pictures += locate(lines, [images] if (images := self._source.images) else [place.parent, *self._roots])
             else:
                 raise UserError(f"{self._path}: '{key}' names {name}, which is no folder or list there. Correct it.")
 
@@ -70,15 +69,17 @@ class _Files:
         dataset = read_yolo(self._path, self._description, labels, self._source.name_of(key), self._source.category)
         label_folders = filter(None, (self._finder.find(_as_labels(folder)) for folder in folders))
         written = {file for folder in label_folders for file in folder.rglob("[!.]*.txt") if file.name != "classes.txt"}
-        lost = sorted(written - set(labels.values()))
+        lost = sorted(file.name for file in written - set(labels.values()))
         note = f"{len(lost)} label files have no picture, and were left out: {first_few(lost)}."
         return dataset.with_notes(note) if lost else dataset
 
     def _place(self, name: str) -> Path:
         """Cut down to `images`, a missing `valid/images` would find every split's pictures."""
-        backwards = as_path(name).parts[::-1]
-        least = next((count for count, part in enumerate(backwards, start=1) if split_named(part)), 1)
-        return locate([as_path(name)], self._roots, least)[0]
+        images, path = self._source.images, as_path(name)
+        least = next((count for count, part in enumerate(path.parts[::-1], start=1) if split_named(part)), 1)
+        if images is None or _is_list(name):
+            return locate([path], self._roots, least)[0]
+        return images if images.absolute().name == path.name else locate([path], [images], least)[0]
 
     def _label_files(self, pictures: list[Path]) -> dict[Path, Path | None]:
         folders = {folder: self._label_folders(folder) for folder in {picture.parent for picture in pictures}}
@@ -96,13 +97,9 @@ class _Files:
         return labels
 
     def _label_folders(self, pictures: Path) -> list[Path]:
-        folders, images, labels = (
-            [_as_labels(pictures), pictures.absolute()],
-            self._source.images,
-            self._path.parent / "labels",
-        )
+        folders, images = [_as_labels(pictures), pictures.absolute()], self._source.images
         if images and pictures.absolute().is_relative_to(images.absolute()):
-            below = pictures.absolute().relative_to(images.absolute())
+            labels, below = self._path.parent / "labels", pictures.absolute().relative_to(images.absolute())
             folders += [labels / images.absolute().name / below, labels / below]
         return folders
 

@@ -6,14 +6,16 @@ from jaxtyping import Float
 from kbof_jax.datasets.records import UNLABELLED, Labels
 from kbof_jax.datasets.skeletons.stated import Limbs
 
-_MOST_SUBJECTS = 2000
+_MOST_DISTANCES = 40 * 10**6  # those of 2,000 subjects with 133 joints
 _NEVER_TOGETHER = 1e9
 
 
 def derive_limbs(labels: Labels, mirror_joints: tuple[int, ...] | None) -> Limbs:
     """Kruskal's algorithm. Links first join with their mirror images, so the tree is symmetric if it can be."""
     labels = labels[labels.scored]
-    costs = _link_costs(labels[np.arange(0, len(labels), len(labels) // _MOST_SUBJECTS + 1)])
+    costs = _link_costs(
+        labels[np.arange(0, len(labels), len(labels) * labels.flags.shape[1] ** 2 // _MOST_DISTANCES + 1)]
+    )
     mirror = list(mirror_joints or range(len(costs)))
     costs = costs + costs[mirror][:, mirror]
     first, second = np.triu_indices(len(costs), 1)
