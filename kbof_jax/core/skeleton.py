@@ -9,7 +9,6 @@ from kbof_jax.core.errors import UserError
 from kbof_jax.core.joint_names import canonical_name, mirror_by_names, side_of
 
 DEFAULT_SIGMA = 0.05
-MAX_JOINTS = 1000
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.media.drawings import is_drawing
-from kbof_jax.media.images import MAX_PIXELS, Picture, Pixels, inspect_images, read_picture
+from kbof_jax.media.images import MAX_PIXELS, Pixels, inspect_images, read_picture
 
 # HEIC cannot be read, but is listed so that such photos are reported instead of passed over.
 _HEIC = {".heic", ".heif"}
@@ -47,7 +47,7 @@ def read_photo(path: Path) -> Pixels:
     (header,) = inspect_images([path])
     if not isinstance(header, str):
         try:
-            return read_picture(Picture(path, header.width, header.height, apply_exif=True))
+            return read_picture(header.picture(path, upright=True))
         except UserError:
             header = "in a format that cannot be read"
     if header == "missing":

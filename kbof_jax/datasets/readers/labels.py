@@ -8,9 +8,9 @@ from jaxtyping import Bool, Float, Int
 
 from kbof_jax.core.crop import Boxes
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.skeleton import MAX_JOINTS
 from kbof_jax.datasets.records import HIDDEN, UNLABELLED, VISIBLE, Labels
 
+MAX_JOINTS = 1000
 MAX_POINTS = 10**8  # annotations times joints
 
 _FARTHEST = 1e7  # pixels
