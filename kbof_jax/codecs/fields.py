@@ -11,8 +11,7 @@ from jax.scipy.ndimage import map_coordinates
 from jaxtyping import Array, Float
 
 from kbof_jax.core.crop import Size
-
-Limbs = tuple[tuple[int, int], ...]
+from kbof_jax.core.skeleton import Limbs
 
 _SHORTEST_LIMB = 0.5
 _END_MARGIN = 1.0  # without it, the line integral's first and last samples fall off the band

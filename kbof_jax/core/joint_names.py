@@ -20,6 +20,10 @@ def canonical_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", _WORD_BREAK.sub("_", name)).strip("_").lower()
 
 
+def words_of(name: str) -> set[str]:
+    return set(canonical_name(name).split("_"))
+
+
 def side_of(name: str) -> str:
     """One of "l", "r", and "" where the name has no side."""
     return "".join(side[0] for side in _SIDE.findall(canonical_name(name))[:1])

@@ -6,7 +6,9 @@ from functools import cached_property
 from itertools import pairwise
 
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.joint_names import canonical_name, mirror_by_names, side_of
+from kbof_jax.core.joint_names import mirror_by_names, side_of, words_of
+
+Limbs = tuple[tuple[int, int], ...]
 
 DEFAULT_SIGMA = 0.05
 
@@ -14,7 +16,7 @@ DEFAULT_SIGMA = 0.05
 @dataclass(frozen=True)
 class Skeleton:
     joints: tuple[str, ...]
-    limbs: tuple[tuple[int, int], ...]
+    limbs: Limbs
     sigmas: tuple[float, ...]  # each joint's tolerance in OKS
     # The joint that each becomes in a mirror. None leaves that to the names, and () says never to mirror.
     stated_mirror: tuple[int, ...] | None = field(default=None, repr=False)
@@ -34,7 +36,7 @@ class Skeleton:
     @property
     def is_human(self) -> bool:
         """Whether it has a person's arms. Other animals' skeletons name paws and hooves."""
-        words = {word for name in self.joints for word in canonical_name(name).split("_")}
+        words = {word for name in self.joints for word in words_of(name)}
         return {"shoulder", "elbow", "wrist"} <= words
 
     @cached_property

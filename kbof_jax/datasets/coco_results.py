@@ -12,7 +12,7 @@ from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.files import read_json, write_json
 from kbof_jax.core.poses import Poses
 from kbof_jax.datasets.json_records import by_text, category_of, identifier, numbers, records
-from kbof_jax.datasets.records import Dataset
+from kbof_jax.datasets.records import Dataset, Labels
 
 
 class Detections(NamedTuple):
@@ -70,6 +70,12 @@ def read_predictions(path: Path, dataset: Dataset) -> Predictions:
 
 def joint_boxes(keypoints: Float[np.ndarray, "n j 2"]) -> Boxes:
     return np.concatenate([keypoints.min(axis=1), np.ptp(keypoints, axis=1)], axis=1)
+
+
+def certain_predictions(keypoints: Float[np.ndarray, "n j 2"], labels: Labels) -> Predictions:
+    """A pose for each of these labels, with every score 1."""
+    poses = Poses(keypoints, np.ones(labels.flags.shape), np.ones(len(labels)), joint_boxes(keypoints))
+    return Predictions(labels.pictures, poses, labels.categories)
 
 
 def write_predictions(path: Path, predictions: Predictions, dataset: Dataset) -> None:

@@ -6,8 +6,7 @@ import numpy as np
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import replacing
-from kbof_jax.core.poses import Poses
-from kbof_jax.datasets.coco_results import Predictions, joint_boxes
+from kbof_jax.datasets.coco_results import Predictions, certain_predictions
 from kbof_jax.datasets.readers.mpii import FIRST_PIXEL, read_mat
 from kbof_jax.datasets.records import Dataset
 
@@ -21,9 +20,7 @@ def read_mat_predictions(path: Path, dataset: Dataset) -> Predictions:
     (points,) = read_mat(path, {_KEY: labels.keypoints.shape}, f"Use results made for {dataset.name}.")
     if not np.isfinite(points).all():
         raise UserError(f"{path}: person {np.argwhere(~np.isfinite(points))[0, 0]} is not finite. Predict every joint.")
-    keypoints = points - FIRST_PIXEL
-    poses = Poses(keypoints, np.ones(labels.flags.shape), np.ones(len(labels)), joint_boxes(keypoints))
-    return Predictions(labels.pictures, poses, labels.categories)
+    return certain_predictions(points - FIRST_PIXEL, labels)
 
 
 def write_mat_predictions(path: Path, predictions: Predictions, dataset: Dataset) -> None:

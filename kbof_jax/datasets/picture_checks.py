@@ -25,7 +25,10 @@ def check_subjects(dataset: Dataset) -> Dataset:
     """Make sure that there is something to crop, and that its pictures can be read."""
     scored = dataset.labels.scored
     if not scored.any():
-        raise UserError(f"{dataset.name} has no annotation with labelled keypoints. Export the labels too.")
+        raise UserError(
+            f"{dataset.name} has no annotation with labelled keypoints, among {len(scored)} in "
+            f"{len(dataset.pictures)} pictures. Label some, and export the labels with the pictures."
+        )
     dataset = check_pictures(dataset, dataset.labelled_pictures)
     if not len(dataset.subjects):
         raise UserError(

@@ -17,11 +17,6 @@ def read_for_training(source: Source) -> list[Dataset]:
     """The training split, and the validation split if there is one, as their labels state them."""
     splits = find_splits(source)
     training = splits[_choose(splits, source, TRAIN)]().with_notes(*_unused(splits))
-    if not training.labels.scored.any():
-        raise UserError(
-            f"{training.name} has no annotation with labelled keypoints, among {len(training.labels)} in "
-            f"{len(training.pictures)} pictures. Label some, and export the labels with the pictures."
-        )
     validation = splits[VALIDATION]() if len(splits) > 1 and VALIDATION in splits else None
     return [training, validation] if validation and validation.pictures else [training]
 

@@ -11,7 +11,7 @@ from kbof_jax.core.joint_names import are_only_numbers, match_joints
 from kbof_jax.core.poses import Poses
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.datasets.coco_results import Detections, Predictions, joint_boxes, select_pictures
-from kbof_jax.datasets.records import Dataset
+from kbof_jax.datasets.records import Dataset, Labels
 from kbof_jax.evaluation.report import Evaluation, score_predictions
 from kbof_jax.evaluation.unseen import leave_out, trained_on
 from kbof_jax.inference.detector import Detector
@@ -37,17 +37,14 @@ def evaluate_model(
         "left_out_as_trained_on": None if keep_trained_on else int((~kept).sum()),
     }
     if dataset.format == "MPII":  # its results have a row for every person, so none is left out or suppressed there
-        labels = dataset.labels
-        detections = Detections(labels.pictures, labels.boxes, np.ones(len(labels)), labels.categories)
-        predictions = _predict(predictor, dataset, detections, flip_test, suppress=False)
+        predictions = _predict(predictor, dataset, _label_boxes(dataset.labels), flip_test, suppress=False)
         metrics = score_predictions(select_pictures(predictions, kept), unseen, protocol).metrics
         return Evaluation(dataset, predictions, metrics)
 
     if isinstance(boxes, Detector):
         detections, protocol["detector"] = _detect(boxes, unseen), asdict(boxes.settings)
     elif boxes is None:
-        subjects = unseen.subjects
-        detections = Detections(subjects.pictures, subjects.boxes, np.ones(len(subjects)), subjects.categories)
+        detections = _label_boxes(unseen.subjects)
     else:
         detections = select_pictures(boxes, kept)
     return score_predictions(_predict(predictor, unseen, detections, flip_test, suppress=True), unseen, protocol)
@@ -64,6 +61,10 @@ def joint_order(skeleton: Skeleton, dataset: Dataset) -> list[int]:
             f"this skeleton{', or name the joints as the model does with --skeleton' * unnamed}."
         )
     return list(matches.values())
+
+
+def _label_boxes(labels: Labels) -> Detections:
+    return Detections(labels.pictures, labels.boxes, np.ones(len(labels)), labels.categories)
 
 
 def _detect(detector: Detector, dataset: Dataset) -> Detections:

@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kbof_jax.core.poses import Poses
 from kbof_jax.core.skeleton import MPII
-from kbof_jax.datasets.coco_results import Predictions, joint_boxes
+from kbof_jax.datasets.coco_results import Predictions, certain_predictions
 from kbof_jax.datasets.mpii_results import keypoints_by_person
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.metrics.coco import MOST_POSES, PCK_THRESHOLD, most_subjects, score
@@ -50,8 +49,7 @@ def score_labels(dataset: Dataset) -> dict[str, Any]:
     chosen[labelled[:: len(labelled) // _SELF_SCORED_PICTURES + 1]] = True
     dataset = dataset.select_pictures(chosen)
     rows = dataset.labels if dataset.has_head_sizes else dataset.subjects
-    poses = Poses(rows.keypoints, np.ones(rows.flags.shape), np.ones(len(rows)), joint_boxes(rows.keypoints))
-    return score_predictions(Predictions(rows.pictures, poses, rows.categories), dataset, {}).metrics
+    return score_predictions(certain_predictions(rows.keypoints, rows), dataset, {}).metrics
 
 
 def headlines(metrics: dict[str, Any]) -> dict[str, float]:

@@ -33,6 +33,11 @@ class Picture:
     mark: bytes = field(default=b"", repr=False)  # known once the file has been inspected
     stored: Record | bytes | None = field(default=None, repr=False)  # in a shard or in memory; the path is then a name
 
+    @property
+    def is_plain_jpeg(self) -> bool:
+        """Whether a decoder that ignores EXIF gives the pixels that were labelled."""
+        return self.is_jpeg and not self.apply_exif
+
 
 class Header(NamedTuple):
     width: int

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from kbof_jax.core.crop import Boxes, Size, box_windows, to_grid, vary_windows
-from kbof_jax.core.joint_names import canonical_name
+from kbof_jax.core.joint_names import words_of
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.core.typed import Within
 from kbof_jax.datasets.records import UNLABELLED, Dataset, Labels
@@ -97,9 +97,10 @@ class Plan:
         if skeleton.mirror_joints is not None:
             swapped = list(skeleton.mirror_joints)
             keypoints[mirror], labelled[mirror] = keypoints[mirror][:, swapped], labelled[mirror][:, swapped]
-        request = CropRequest([self.dataset.pictures[picture] for picture in subjects.pictures], windows)
         if self.patches:
             request = self.patches.request(index.astype(int), windows)
+        else:
+            request = CropRequest([self.dataset.pictures[picture] for picture in subjects.pictures], windows)
         colour = 1 + augment.colour * (2 * draws[7:10].T - 1)
         erased = _rectangles(draws[12] < augment.erase, draws[13:].T) if augment.erase else None
         return PlannedBatch(request, keypoints.astype(np.float32), labelled, colour.astype(np.float32), erased)
@@ -123,7 +124,7 @@ def _rectangles(wanted: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 @lru_cache
 def _lower_body(joints: tuple[str, ...]) -> Bool[np.ndarray, " j"]:
-    return np.array([bool(_LOWER_BODY & set(canonical_name(name).split("_"))) for name in joints])
+    return np.array([bool(_LOWER_BODY & words_of(name)) for name in joints])
 
 
 def _half_body_boxes(subjects: Labels, skeleton: Skeleton, wanted: np.ndarray, upper: np.ndarray) -> Boxes:

@@ -98,7 +98,7 @@ def _describe(request: CropRequest, size: Size) -> tuple[np.ndarray, ...]:
     return (
         np.array([b"" if picture.stored else bytes(picture.path) for picture in pictures], object),
         np.array([id(picture) for picture in pictures], np.int64),
-        np.array([picture.is_jpeg and not picture.apply_exif for picture in pictures]),
+        np.array([picture.is_plain_jpeg for picture in pictures]),
         np.concatenate([start[:, ::-1], (end - start)[:, ::-1]], axis=1).astype(np.int32),
         np.pad(matrices.reshape(-1, 6), ((0, 0), (0, 2))).astype(np.float32),
     )

@@ -5,7 +5,6 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -83,7 +82,7 @@ def prepare(splits: dict[str, Dataset], out: Path) -> None:
         for split, info in builder.info.splits.items():
             files = zip(info.filenames, info.shard_lengths, strict=True)
             shards[split] = [Shard(name, records, (folder / name).stat().st_size) for name, records in files]
-        write_index(folder, {split: _with_stored_pictures(dataset) for split, dataset in splits.items()}, shards)
+        write_index(folder, splits, shards)
         if out.exists():
             out.rmdir()
         folder.rename(out)
@@ -112,8 +111,3 @@ def _as_stored(picture: Picture) -> bytes:
     content = read_encoded(picture)
     is_plain = not picture.apply_exif and (picture.is_jpeg or content.startswith(_PNG_START))
     return content if is_plain else encode_image(read_picture(picture), ".png")
-
-
-def _with_stored_pictures(dataset: Dataset) -> Dataset:
-    stored = (replace(picture, is_jpeg=picture.is_jpeg and not picture.apply_exif) for picture in dataset.pictures)
-    return replace(dataset, pictures=tuple(stored))

@@ -75,11 +75,13 @@ def make_plan(settings: Settings, info: ModelInfo, training: Dataset, batch_size
 
 def count_steps(settings: Settings, plan: Plan) -> int | None:
     """The run's length, or None where it is given in minutes."""
-    if settings.minutes or settings.steps:
-        return None if settings.minutes else settings.steps
-    return (
-        plan.steps_for(settings.epochs) if settings.epochs else fit_steps(len(plan.dataset.subjects), plan.batch_size)
-    )
+    if settings.minutes:
+        return None
+    if settings.steps:
+        return settings.steps
+    if settings.epochs:
+        return plan.steps_for(settings.epochs)
+    return fit_steps(len(plan.dataset.subjects), plan.batch_size)
 
 
 def check_settings(settings: Settings) -> None:

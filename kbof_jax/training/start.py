@@ -87,12 +87,11 @@ def _describe_transfer(name: str, heads: Transfer, skeleton: Skeleton) -> str:
     if not heads.stages:
         return f"Keeping the backbone of {name}. Its heads are of another design, so this run's start anew."
     new = [joint for joint in skeleton.joints if joint not in heads.joints]
-    return (
+    kept = (
         f"Keeping the backbone of {name}, its stages {', '.join(heads.stages)}, and their outputs for "
         f"{len(heads.joints)} of {len(skeleton.joints)} joints and {heads.limbs} of {len(skeleton.limbs)} limbs."
-        + f" New joints: {first_few(new, 6)}."
-        * bool(new)
     )
+    return f"{kept} New joints: {first_few(new, 6)}." if new else kept
 
 
 def _with_hrnet(name: str, wanted: ModelInfo, backbone: HRNetSpec, gated: bool) -> ModelInfo:

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
-from kbof_jax.core.joint_names import canonical_name
+from kbof_jax.core.joint_names import words_of
 from kbof_jax.core.poses import SURE_JOINT, Poses
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.media.images import Pixels
@@ -38,7 +38,7 @@ def draw_pose(
 def _draw(canvas: Pixels, keypoints: np.ndarray, scores: np.ndarray, skeleton: Skeleton, width: int) -> None:
     sides, sure = skeleton.sides, scores > _DRAWN_JOINT
     points = [tuple(point) for point in np.round(keypoints.clip(-1e6, 1e6) * 2**_SUBPIXEL_BITS).astype(int).tolist()]
-    on_face = [bool(_FACE & set(canonical_name(name).split("_"))) for name in skeleton.joints]
+    on_face = [bool(_FACE & words_of(name)) for name in skeleton.joints]
     limbs = [(a, b) for a, b in skeleton.limbs if sure[a] and sure[b]]
     dots = [(joint, joint) for joint in np.flatnonzero(sure)]
     rim = 2 * max(1, width // 3)

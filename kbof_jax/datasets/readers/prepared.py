@@ -47,7 +47,7 @@ def write_index(folder: Path, splits: dict[str, Dataset], shards: dict[str, list
         index[split] = asdict(_Split(*facts, tuple(shards[split]), dataset.image_ids, file_names(dataset)))
         arrays = {name: np.ascontiguousarray(array) for name, array in vars(dataset.labels).items()} | {
             "picture_sizes": dataset.picture_sizes.astype(int),
-            "picture_is_jpeg": np.array([picture.is_jpeg for picture in dataset.pictures]),
+            "picture_is_jpeg": np.array([picture.is_plain_jpeg for picture in dataset.pictures]),
             "picture_marks": np.array([list(picture.mark) for picture in dataset.pictures], np.uint8),
         }
         write_atomically(_arrays_file(folder, split), safetensors.numpy.save(arrays))

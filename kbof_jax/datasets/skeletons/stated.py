@@ -6,10 +6,8 @@ from typing import Any
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.joint_names import match_joints, mirror_by_names
-from kbof_jax.core.skeleton import COCO, DEFAULT_SIGMA, MPII, Skeleton, is_mirror
+from kbof_jax.core.skeleton import COCO, DEFAULT_SIGMA, MPII, Limbs, Skeleton, is_mirror
 from kbof_jax.datasets.json_records import numbers, texts
-
-Limbs = tuple[tuple[int, int], ...]
 
 
 def stated_skeleton(joints: tuple[str, ...], facts: dict[str, Any], path: Path) -> tuple[Skeleton, list[str]]:

@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Float
 
+from kbof_jax.core.skeleton import Limbs
 from kbof_jax.datasets.records import UNLABELLED, Labels
-from kbof_jax.datasets.skeletons.stated import Limbs
 
 _MOST_DISTANCES = 40 * 10**6  # those of 2,000 subjects with 133 joints
 _NEVER_TOGETHER = 1e9
