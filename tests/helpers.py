@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -32,6 +33,30 @@ def small_flags(**changes):
 
 def kbof(*words, **options):
     return subprocess.run([KBOF, *map(str, words)], capture_output=True, text=True, timeout=600, **options)
+
+
+def succeed(*words, **options):
+    done = kbof(*words, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def log_of(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().split("\n")[:-1]]
+
+
+def wait_for_step(workdir, step, process):
+    """Of a run that logs every step."""
+    log = workdir / "metrics.jsonl"
+    while not (log.exists() and log.read_bytes().count(b"\n") >= step):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.002)
+
+
+def last_state(workdir):
+    from orbax.checkpoint import v1 as orbax
+
+    return jax.device_get(orbax.load(max(workdir.glob("checkpoints/*[0-9]"), key=lambda path: int(path.name))))
 
 
 def read_labels(folder, split="val"):

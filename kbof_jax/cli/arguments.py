@@ -25,6 +25,7 @@ examples:
   kbof train --data my-export --minutes 10
   kbof train --config coco_w18 --init none --data coco --minutes 30
   kbof train --config.batch_size=32 --config.model.fields=off --workdir runs/no-fields
+  srun kbof train --config coco_w48_384 --data coco --config.batch_size=256 --hosts auto
 """
 _PREDICT_EXAMPLES = """\
 It writes poses.json, poses.csv and a drawing of each photo.
@@ -103,6 +104,7 @@ def add_train(commands: Any) -> None:
     length.add_argument("--steps", type=int, metavar="N", help="fit the whole schedule into N steps")
     length.add_argument("--minutes", type=float, metavar="N", help="fit the whole run into about N minutes")
     _add_precision(parser, default=None)
+    _add_hosts(parser)
 
 
 def add_check(commands: Any) -> None:
@@ -137,6 +139,7 @@ def add_eval(commands: Any) -> None:
     parser.add_argument("--keep-trained-on", action="store_true", help="also score pictures that the model has learned")
     _add_prediction(parser)
     _add_precision(parser, default="auto")
+    _add_hosts(parser)
 
 
 COMMANDS = (add_predict, add_check, add_train, add_eval, add_import, add_prepare)
@@ -184,6 +187,13 @@ def _add_prediction(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--detector-threshold", type=float, metavar="SCORE", help="the least score of a person, in 0..1"
     )
+
+
+def _add_hosts(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("several hosts", "Start the same command on each. docs/full-size.md has more.")
+    group.add_argument("--hosts", metavar="auto|N", help="'auto' under Slurm or on a TPU pod, else how many there are")
+    group.add_argument("--host-index", type=int, metavar="I", help="this host's number, from 0 to N - 1")
+    group.add_argument("--coordinator", metavar="ADDRESS:PORT", help="where host 0 listens")
 
 
 def _size(text: str) -> tuple[int, int]:

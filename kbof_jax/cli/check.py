@@ -40,7 +40,7 @@ def run(options: Namespace) -> None:
     own_scores = headlines(score_labels(validation))
     main = next(iter(own_scores))
     info = setup.describe_model(settings, training, followed_model(settings))
-    plan = setup.make_plan(settings, info, training, setup.choose_batch_size(settings.batch_size))
+    plan = setup.make_plan(settings, info, training, setup.choose_batch_size(settings))
     steps = setup.count_steps(settings, plan)
     length = f"{steps} steps" if steps else f"{settings.minutes} minutes"
     _say("Self-score", f"the validation labels score {main} {own_scores[main]:.3f} against themselves")

@@ -2,11 +2,14 @@
 
 import logging
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 
+from kbof_jax.cli.cluster import join_hosts
 from kbof_jax.cli.loading import load_pose_model, source_of
+from kbof_jax.core import hosts
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import make_folder, write_json
 from kbof_jax.datasets.coco_results import read_detections, read_predictions, write_predictions
@@ -23,10 +26,17 @@ _WRITERS = {"predictions.json": write_predictions, "predictions.mat": write_mat_
 
 
 def run(options: Namespace) -> None:
-    dataset = open_for_evaluation(source_of(options), options.split)
-    if options.out:
-        _prepare_output(options)
-    evaluation = _of_predictions(options, dataset) if options.predictions else _of_model(options, dataset)
+    join_hosts(options)
+    with hosts.together() if options.hosts else nullcontext():
+        dataset = open_for_evaluation(source_of(options), options.split)
+        if options.out:
+            _prepare_output(options)
+        _report(options, (_of_predictions if options.predictions else _of_model)(options, dataset))
+
+
+@hosts.first_only
+def _report(options: Namespace, evaluation: Evaluation) -> None:
+    dataset = evaluation.dataset
     for note in evaluation.metrics["protocol"]["notes"]:
         log.warning(f"{dataset.name}: {note}")
     print(summarise(evaluation.metrics))
@@ -35,10 +45,11 @@ def run(options: Namespace) -> None:
         files = [options.out / name for name in _WRITERS if name.endswith(".json") or dataset.format == "MPII"]
         for file in files:
             if not (options.predictions and file.exists() and file.samefile(options.predictions)):
-                _WRITERS[file.name](file, evaluation.predictions, evaluation.dataset)
+                _WRITERS[file.name](file, evaluation.predictions, dataset)
         print("Wrote", ", ".join(map(str, [options.out / METRICS_FILE, *files])))
 
 
+@hosts.first_only
 def _prepare_output(options: Namespace) -> None:
     out: Path = options.out
     if (out / "checkpoints").exists():

@@ -27,10 +27,19 @@ class _AboveProgressBars(logging.Handler):
         tqdm.write(record.getMessage(), file=sys.stderr)
 
 
+def _hide_repeated_errors() -> None:
+    """Orbax raises an error once, and also prints it for every array whose read or write was under way."""
+    handler = logging.StreamHandler()
+    handler.addFilter(lambda record: record.name not in ("absl", "asyncio"))
+    logging.basicConfig(handlers=[handler])
+    sys.unraisablehook = lambda lost: "loop is closed" in str(lost.exc_value) or sys.__unraisablehook__(lost)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     started = time.monotonic()
     if argv is None:  # Python would hold Ctrl-C back until a compilation ends; every write is atomic
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+        _hide_repeated_errors()
     parser = _Parser(prog="kbof", description="2D pose estimation in JAX.", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for add in arguments.COMMANDS:

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from kbof_jax.cli.cluster import join_hosts
 from kbof_jax.cli.recipe import choose_recipe
 from kbof_jax.evaluation.report import summarise
 from kbof_jax.training.loop import train
@@ -13,6 +14,10 @@ from kbof_jax.weights.model_file import MODEL_FILE
 def run(options: Namespace) -> None:
     recipe, config = choose_recipe(options)
     workdir = options.workdir or Path("runs") / Path(recipe).stem
+    is_first = join_hosts(options)
     metrics = train(config, workdir, options.started)
-    print(f"Best model, from step {metrics['step']}: {summarise(metrics)}")
+    if not is_first:
+        return
+    averaged = ", averaged" if metrics.get("weights") == "average" else ""
+    print(f"Best model, from step {metrics['step']}{averaged}: {summarise(metrics)}")
     print(f"Model: {workdir / MODEL_FILE}\nPicture: {workdir / PREVIEW_FILE}")

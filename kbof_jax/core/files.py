@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -72,8 +72,22 @@ def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
         file.write(content)
 
 
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all are written, so a full disk leaves the old ones, which belong together."""
+    with ExitStack() as stack:
+        for path, content in reversed(list(contents.items())):  # the stack then replaces them in the order given
+            file = stack.enter_context(replacing(path, "wb", durable=False))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def as_json(value: Any, indent: int | None = 2) -> bytes:
+    return (json.dumps(value, indent=indent, allow_nan=False) + "\n").encode()
+
+
 def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
-    write_atomically(path, (json.dumps(value, indent=indent, allow_nan=False) + "\n").encode())
+    write_atomically(path, as_json(value, indent))
 
 
 def make_folder(path: Path) -> None:

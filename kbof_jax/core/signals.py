@@ -15,22 +15,22 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Note the first signal in the list instead of acting on it. A second one acts at once."""
+    """Note signals in the list instead of acting on them. Only a second Ctrl-C acts at once.
+
+    SIGTERM may come twice for one request, from a scheduler and from a launcher that passes it on.
+    """
     received: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
 
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
     def note(number: int, _frame: object) -> None:
         received.append(number)
-        restore()
+        signal.signal(signal.SIGINT, previous[signal.SIGINT])
 
     for number in previous:
         signal.signal(number, note)
     try:
         yield received
     finally:
-        restore()
+        for number, handler in previous.items():
+            signal.signal(number, handler)

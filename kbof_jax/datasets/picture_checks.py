@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kbof_jax.core import hosts
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.media.images import Header, Picture, inspect_images
@@ -43,7 +44,7 @@ def check_subjects(dataset: Dataset) -> Dataset:
 def open_pictures(name: str, pictures: Sequence[Picture]) -> tuple[list[Picture], list[str]]:
     """The pictures as their files are, and notes on those that EXIF turns."""
     opened, faults, turned = [], defaultdict(list), Counter[bool]()
-    for picture, header in zip(pictures, inspect_images([picture.path for picture in pictures]), strict=True):
+    for picture, header in zip(pictures, _inspect_on_all_hosts(pictures), strict=True):
         if isinstance(header, str):
             faults[header].append(picture.path)
         elif (upright := _was_labelled_upright(picture, header)) is None:
@@ -62,6 +63,12 @@ def open_pictures(name: str, pictures: Sequence[Picture]) -> tuple[list[Picture]
         for upright, count in turned.items()
         if count
     ]
+
+
+def _inspect_on_all_hosts(pictures: Sequence[Picture]) -> list[Header | str]:
+    own = inspect_images([picture.path for picture in pictures[hosts.share(len(pictures))]])
+    shares = hosts.gather(f"checking {len(pictures)} pictures", [h if isinstance(h, str) else list(h) for h in own])
+    return [header if isinstance(header, str) else Header(*header) for share in shares for header in share]
 
 
 def _was_labelled_upright(picture: Picture, header: Header) -> bool | None:

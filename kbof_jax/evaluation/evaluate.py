@@ -1,11 +1,14 @@
 """The protocols of COCO and MPII for top-down models."""
 
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
+import jax
 import numpy as np
 from tqdm import tqdm
 
+from kbof_jax.core import hosts
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.joint_names import are_only_numbers, match_joints
 from kbof_jax.core.poses import Poses
@@ -68,16 +71,17 @@ def _label_boxes(labels: Labels) -> Detections:
 
 
 def _detect(detector: Detector, dataset: Dataset) -> Detections:
-    pictures = tqdm(dataset.pictures, desc="Detecting", unit="picture", leave=False, disable=None)
-    boxes, scores = zip(*(detector.find_people(read_picture(picture)) for picture in pictures), strict=True)
+    pictures = dataset.pictures[hosts.share(len(dataset.pictures))]
+    bar = tqdm(pictures, desc="Detecting", unit="picture", leave=False, disable=None)
+    own = [list(detector.find_people(read_picture(picture))) for picture in bar]
+    boxes, scores = zip(*chain(*hosts.gather(f"detecting in {len(dataset.pictures)} pictures", own)), strict=True)
     indices = np.repeat(np.arange(len(scores)), [len(own) for own in scores])
     return Detections(indices, np.concatenate(boxes), np.concatenate(scores), np.zeros_like(indices))
 
 
 def _predict(predictor: TopDown, dataset: Dataset, boxes: Detections, flip_test: bool, suppress: bool) -> Predictions:
     order = joint_order(predictor.info.skeleton, dataset)
-    pictures = [dataset.pictures[index] for index in boxes.pictures]
-    found, kept = predictor.predict_files(pictures, boxes.boxes, boxes.scores, flip_test), np.arange(len(pictures))
+    found, kept = _predict_on_all_hosts(predictor, dataset, boxes, flip_test), np.arange(len(boxes.pictures))
     if suppress:  # among the poses of one picture and category
         groups = boxes.pictures * len(dataset.category_ids) + boxes.categories
         kept = np.argsort(groups, kind="stable")
@@ -87,3 +91,12 @@ def _predict(predictor: TopDown, dataset: Dataset, boxes: Detections, flip_test:
     keypoints = found.keypoints[:, order].round(3)
     poses = Poses(keypoints, found.keypoint_scores[:, order].round(4), found.scores.round(6), joint_boxes(keypoints))
     return Predictions(boxes.pictures[kept], poses[kept], boxes.categories[kept])
+
+
+def _predict_on_all_hosts(predictor: TopDown, dataset: Dataset, boxes: Detections, flip_test: bool) -> Poses:
+    """Each host takes its share of the boxes, with no padding and no overlap, and all get every pose."""
+    own = hosts.share(len(boxes.pictures))
+    pictures = [dataset.pictures[index] for index in boxes.pictures[own]]
+    found = predictor.predict_files(pictures, boxes.boxes[own], boxes.scores[own], flip_test)
+    shares = hosts.gather(f"predicting {len(boxes.pictures)} poses", vars(found))
+    return Poses(**jax.tree.map(lambda *parts: np.concatenate(parts), *shares))

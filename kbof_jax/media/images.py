@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import write_atomically
-from kbof_jax.media.marks import make_mark
+from kbof_jax.media.marks import is_marked_file, make_mark
 from kbof_jax.media.shards import Record, read_record
 
 Pixels = UInt8[np.ndarray, "_ _ 3"]
@@ -60,15 +60,23 @@ class Header(NamedTuple):
 
 
 def read_encoded(picture: Picture) -> bytes:
-    stored = picture.stored
-    return read_record(stored) if isinstance(stored, Record) else stored or picture.path.read_bytes()
+    """A damaged JPEG often decodes without a word, so a file that was inspected must still have the same bytes."""
+    if picture.stored:
+        return read_record(picture.stored) if isinstance(picture.stored, Record) else picture.stored
+    try:
+        content = picture.path.read_bytes()
+    except OSError as error:
+        raise UserError(f"Cannot read the image {picture.path}: {error.strerror}. Restore it.") from error
+    if picture.mark and not is_marked_file(picture.mark, content):
+        raise UserError(f"The image {picture.path} was damaged or changed while it was in use. Restore it.")
+    return content
 
 
 def read_picture(picture: Picture) -> Pixels:
     flags = cv2.IMREAD_COLOR_RGB | (0 if picture.apply_exif else cv2.IMREAD_IGNORE_ORIENTATION)
     try:
         pixels = cv2.imdecode(np.frombuffer(read_encoded(picture), np.uint8), flags)
-    except (OSError, cv2.error):
+    except cv2.error:
         pixels = None
     if pixels is None:
         raise UserError(f"Cannot read the image {picture.path}. Restore it, or remove it from the labels.")

@@ -47,7 +47,7 @@ def read_photo(path: Path) -> Pixels:
     (header,) = inspect_images([path])
     if not isinstance(header, str):
         try:
-            return read_picture(header.picture(path, upright=True))
+            return read_picture(header._replace(mark=b"").picture(path, upright=True))  # it was only just inspected
         except UserError:
             header = "in a format that cannot be read"
     if header == "missing":

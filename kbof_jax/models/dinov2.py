@@ -58,7 +58,7 @@ class Dinov2(nn.Module):
         positions = variable(self, collection(frozen), "positions", 1 + rows * columns, spec.width).value
         x = jnp.pad(x, ((0, 0), (1, 0), (0, 0))) + positions
 
-        block = partial(Block, arithmetic, spec.heads)
+        block = partial(self.mode.recomputed(Block), arithmetic, spec.heads)
         early = Repeat(self.mode, partial(block, True, 0), spec.frozen_blocks, name="frozen")(x)
         tuned_blocks = spec.depth - spec.frozen_blocks
         x = Repeat(self.mode, partial(block, spec.adapter_rank > 0, spec.adapter_rank), tuned_blocks, name="tuned")(

@@ -16,10 +16,12 @@ class Discriminator(nn.Module):
 
     spec: DiscriminatorSpec
     arithmetic: Arithmetic = Arithmetic()
+    remat: bool = False
 
     @nn.compact
     def __call__(self, heatmaps: Float[Array, "n h w j"], images: Float[Array, "n h w 3"]) -> Float[Array, "n h w j"]:
-        mode = Mode(self.arithmetic, "group")
+        mode = Mode(self.arithmetic, "group", remat=self.remat)
         backbone = HRNet(mode, self.spec.backbone, self.spec.upsampling, stem_stride=1, name="backbone")
         features, low_level = backbone(jnp.concatenate([images, heatmaps], axis=-1))
-        return MultiscaleHead(mode, self.spec.head, heatmaps.shape[-1], name="head")(features, low_level)
+        head = mode.recomputed(MultiscaleHead)(mode, self.spec.head, heatmaps.shape[-1], name="head")
+        return head(features, low_level)

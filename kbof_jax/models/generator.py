@@ -39,10 +39,11 @@ class Generator(nn.Module):
     spec: GeneratorSpec
     skeleton: Skeleton
     arithmetic: Arithmetic = Arithmetic()
+    remat: bool = False
 
     @nn.compact
     def __call__(self, images: Float[Array, "n h w 3"], train: bool = False, axis_name: str | None = None) -> Maps:
-        spec, mode = self.spec, Mode(self.arithmetic, "batch", train, axis_name)
+        spec, mode = self.spec, Mode(self.arithmetic, "batch", train, axis_name, self.remat)
         if isinstance(spec.backbone, HRNetSpec):
             features, low_level = HRNet(mode, spec.backbone, spec.upsampling, name="backbone")(images)
         else:
@@ -53,7 +54,8 @@ class Generator(nn.Module):
             maps: tuple[Array, ...] = ()
             for index in range(count if channels else 0):
                 x = jnp.concatenate([features, *guide[-1:], *maps[-1:]], axis=-1, dtype=features.dtype)
-                maps += (MultiscaleHead(mode, spec.head, channels, name=f"{name}{index}")(x, low_level),)
+                head = mode.recomputed(MultiscaleHead)(mode, spec.head, channels, name=f"{name}{index}")
+                maps += (head(x, low_level),)
             return maps
 
         heatmap_stages = ("heatmap", spec.heatmap_stages, len(self.skeleton.joints))

@@ -27,12 +27,12 @@ class HRNet(nn.Module):
         for name in ("stem1", "stem2"):
             x = ConvNorm(mode, spec.stem_width, stride=self.stem_stride, name=name)(x)
         if spec.bottlenecks:
-            bottleneck = partial(Bottleneck, mode, spec.bottleneck_width)
+            bottleneck = partial(mode.recomputed(Bottleneck), mode, spec.bottleneck_width)
             x = Repeat(mode, bottleneck, spec.bottlenecks - 1, name="stage1")(bottleneck(name="widen")(x))
         low_level = x
 
         branches: Branches = (ConvNorm(mode, spec.widths[0], name="transition0")(x),)
-        module = partial(ExchangeModule, mode, spec.blocks, self.upsampling)
+        module = partial(mode.recomputed(ExchangeModule), mode, spec.blocks, self.upsampling)
         for stage, (width, count) in enumerate(zip(spec.widths[1:], spec.modules, strict=True), start=1):
             branches += (ConvNorm(mode, width, stride=2, name=f"transition{stage}")(x),)
             is_last = stage == len(spec.modules)

@@ -15,6 +15,7 @@ from kbof_jax.models.norm import batch_norm, group_norm
 
 Features = Float[Array, "_ _ _ _"]  # batch, height, width, channels
 Carry = TypeVar("Carry")
+Layer = TypeVar("Layer", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Mode:
     norm: Literal["batch", "group"] = "batch"
     train: bool = False
     axis_name: str | None = None  # the pmap axis that batch statistics cover
+    remat: bool = False
+
+    def recomputed(self, layer: type[Layer]) -> type[Layer]:
+        """Under `remat`, the layer keeps only its input for the backward pass, and computes the rest again."""
+        return nn.remat(layer) if self.remat else layer
 
 
 def normalise(module: nn.Module, x: Features, mode: Mode, relu: bool) -> Features:

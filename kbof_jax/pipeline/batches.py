@@ -34,7 +34,7 @@ def check_engine(engine: Engine) -> None:
 def blank_batch(plan: Plan) -> Batch:
     """A batch of the right shapes and types, to compile for."""
     planned = plan.batch(0)
-    crops = np.zeros((plan.batch_size, *plan.crop_size, 3), np.uint8)
+    crops = np.zeros((plan.own_batch_size, *plan.crop_size, 3), np.uint8)
     return Batch(crops, *planned[1:])
 
 
@@ -51,7 +51,7 @@ def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch, None, 
     if engine == "tfdata":
         from kbof_jax.pipeline import tfdata
 
-        stream = tfdata.cut_crops(requests(), plan.crop_size, plan.batch_size)
+        stream = tfdata.cut_crops(requests(), plan.crop_size, plan.own_batch_size)
     else:
         stream = cut_crops(requests(), plan.crop_size)
     with closing(stream):

@@ -1,7 +1,7 @@
 """Which example each step sees, and how it is augmented: a pure function of the seed and the step."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated, NamedTuple
 
@@ -64,6 +64,11 @@ class Plan:
     seed: int
     steps: float = math.inf  # the run's length, once it is known
     patches: Patches | None = None  # to cut the crops from, in place of the whole pictures
+    share: slice = field(default_factory=lambda: slice(None))  # the part of each batch that this host reads
+
+    @property
+    def own_batch_size(self) -> int:
+        return len(range(self.batch_size)[self.share])
 
     def steps_for(self, epochs: float) -> int:
         return math.ceil(epochs * len(self.dataset.subjects) / self.batch_size)
@@ -79,7 +84,7 @@ class Plan:
         augment = self.augmentation if self.augmentation.enabled else Augmentation(False, 0.0, 0.0, 0.0)
         if step + 1 > (1 - augment.mild_ending) * self.steps:
             augment = augment.mild()
-        places = range(step * self.batch_size, (step + 1) * self.batch_size)
+        places = range(step * self.batch_size, (step + 1) * self.batch_size)[self.share]
         draws = np.array([_epoch_draws(self.seed, place // count, count)[place % count] for place in places]).T
         index, zoom, turn, turns, flips, halves, upper = draws[:7]
         subjects = self.dataset.subjects[index.astype(int)]

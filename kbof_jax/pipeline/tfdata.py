@@ -9,9 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from kbof_jax.core.crop import Size, grid_to_image
-from kbof_jax.core.errors import UserError
 from kbof_jax.media.crops import CropRequest, Crops
-from kbof_jax.media.images import Picture, Pixels, inspect_images, read_encoded, read_picture
+from kbof_jax.media.images import Picture, Pixels, read_encoded, read_picture
 
 _MARGIN = 4  # a partly decoded JPEG differs in its outer 2 pixels, and bilinear sampling reads one more
 _BATCHES_AHEAD = 4
@@ -42,19 +41,20 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
         top, left, height, width = part
         return np.ascontiguousarray(read_picture(known[int(key)])[top : top + height, left : left + width])
 
-    def read_jpeg(path: tf.Tensor, key: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
+    def read_jpeg(path: tf.Tensor, key: tf.Tensor, part: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         content = tf.cond(
             path != "",
             lambda: tf.io.read_file(path),
             lambda: tf.numpy_function(lambda key: read_encoded(known[int(key)]), [key], tf.string),
         )
-        return tf.io.decode_and_crop_jpeg(tf.reshape(content, []), part, channels=3, dct_method="INTEGER_ACCURATE")
+        pixels = tf.io.decode_and_crop_jpeg(tf.reshape(content, []), part, channels=3, dct_method="INTEGER_ACCURATE")
+        return pixels, tf.bitcast(tf.fingerprint(tf.reshape(content, [1]))[0], tf.int64)
 
-    def cut(path: tf.Tensor, key: tf.Tensor, is_jpeg: tf.Tensor, part: tf.Tensor, transform: tf.Tensor) -> tf.Tensor:
-        pixels = tf.cond(
+    def cut(path: tf.Tensor, key: tf.Tensor, is_jpeg: tf.Tensor, part: tf.Tensor, transform: tf.Tensor) -> tuple:
+        pixels, fingerprint = tf.cond(
             is_jpeg,
             lambda: read_jpeg(path, key, part),
-            lambda: tf.numpy_function(read_part, [key, part], tf.uint8),
+            lambda: (tf.numpy_function(read_part, [key, part], tf.uint8), tf.constant(0, tf.int64)),
         )
         crop = tf.raw_ops.ImageProjectiveTransformV3(
             images=tf.cast(tf.ensure_shape(pixels, [None, None, 3]), tf.float32)[None],  # uint8 would be truncated
@@ -63,7 +63,7 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
             fill_value=0.0,
             interpolation="BILINEAR",
         )
-        return tf.cast(crop[0] + 0.5, tf.uint8)
+        return tf.cast(crop[0] + 0.5, tf.uint8), fingerprint
 
     dataset = (
         tf.data.Dataset.from_generator(describe, output_signature=_SIGNATURE)
@@ -72,18 +72,17 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
         .batch(batch_size)
         .prefetch(_BATCHES_AHEAD)
     )
+    checked: dict[int, int] = {}  # TensorFlow's fingerprints of the files that were found unchanged
     try:
-        for crops in dataset.as_numpy_iterator():
-            pending.popleft()
+        for crops, fingerprints in dataset.as_numpy_iterator():
+            for picture, fingerprint in zip(pending.popleft().pictures, fingerprints.tolist(), strict=True):
+                if picture.is_plain_jpeg and not picture.stored and checked.get(id(picture)) != fingerprint:
+                    read_encoded(picture)  # raises if the file has changed
+                    checked[id(picture)] = fingerprint
             yield crops
-    except tf.errors.OpError as error:  # TensorFlow does not say which file it failed on
-        pictures = [picture for request in list(pending) for picture in request.pictures]
-        for stored in (picture for picture in pictures if picture.stored):
-            read_picture(stored)  # raises if its shard is damaged
-        paths = [picture.path for picture in pictures if not picture.stored]
-        for path, header in zip(paths, inspect_images(paths), strict=True):
-            if isinstance(header, str):
-                raise UserError(f"{path} is now {header}. Restore it, and run again to resume.") from error
+    except tf.errors.OpError:  # TensorFlow does not say which file it failed on
+        for picture in pending[0].pictures if pending else ():
+            read_picture(picture)
         raise
 
 

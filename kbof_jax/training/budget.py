@@ -8,6 +8,7 @@ from contextlib import closing
 import jax
 import numpy as np
 
+from kbof_jax.core import hosts
 from kbof_jax.pipeline.batches import batches
 from kbof_jax.training.method import TrainState
 from kbof_jax.training.previews import draw_previews
@@ -25,8 +26,9 @@ _TRIAL_BATCHES = 8
 def steps_within(run: Run, state: TrainState, deadline: float) -> int:
     """How many steps, with their validations, end by this `time.monotonic()`."""
     step_seconds = _time_step(run, state, seconds=min(_LONGEST_TRIAL, (deadline - time.monotonic()) / 40))
-    validation_seconds = _time_validation(run, state)
-    left = _USABLE_SHARE * (deadline - time.monotonic())
+    validation_seconds = _time_validation(run, state) * len(state.candidates) / hosts.count()
+    own = [step_seconds, validation_seconds, _USABLE_SHARE * (deadline - time.monotonic())]
+    step_seconds, validation_seconds, left = hosts.gather("fitting the run into its time", own)[0]
 
     def fits(steps: int) -> bool:
         return steps * step_seconds + math.ceil(steps / run.eval_every(steps)) * validation_seconds <= left
@@ -43,10 +45,12 @@ def steps_within(run: Run, state: TrainState, deadline: float) -> int:
 
 def _time_step(run: Run, state: TrainState, seconds: float) -> float:
     """Timed on a copy of the state, so that the run equals one that was given its `steps`."""
+    run.step.wait()
     state = run.step.place(state)
     ends: list[float] = []
     with closing(batches(run.plan, range(10**9), run.settings.input.engine)) as stream:
-        while len(ends) < 6 or ends[-1] - ends[2] < seconds:  # the first steps claim memory and fill the input's queue
+        # The first steps claim memory and fill the input's queue.
+        while any(hosts.gather("timing a step", len(ends) < 6 or ends[-1] - ends[2] < seconds)):
             state, _ = jax.block_until_ready(run.step(state, next(stream), Phase(rate=0.0)))
             ends.append(time.perf_counter())
     return (ends[-1] - ends[2]) / (len(ends) - 3)

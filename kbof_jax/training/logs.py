@@ -6,11 +6,16 @@ import math
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.summary import image
 from tqdm import tqdm
 
-from kbof_jax.core.files import write_atomically
+from kbof_jax.core import hosts
+from kbof_jax.core.files import as_json, make_folder, write_atomically
 from kbof_jax.evaluation.report import headlines
 from kbof_jax.media.images import Pixels
 
@@ -30,29 +35,31 @@ _BRIEF = {
 
 
 class Logs:
-    """Opening them after `done` steps drops whatever an interrupted run logged beyond that."""
+    """The first host's. Opening them after `done` steps drops whatever an interrupted run logged beyond that."""
 
+    @hosts.first_only
     def __init__(self, workdir: Path, done: int, steps: int) -> None:
         self._path, self._steps, self._said_at = workdir / LOG_FILE, steps, -math.inf
         lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
-        kept = [line for line in lines if line.endswith(b"\n") and json.loads(line)["step"] <= done]
-        write_atomically(self._path, b"".join(kept))
-        self._events = SummaryWriter(str(workdir.absolute() / "tensorboard"), purge_step=done + 1)
+        write_atomically(self._path, b"".join(line for line in lines if _step_of(line) <= done))
+        # Unlike SummaryWriter, this has no queue for a kill to lose, and no thread for a full disk to hang.
+        make_folder(folder := workdir.absolute() / "tensorboard")
+        self._events = EventsWriter(str(folder / "events"))
+        self._add_event(done + 1, session_log=SessionLog(status=SessionLog.START))  # hides earlier events from here on
         self._bar = tqdm(initial=done, total=steps, unit="step", dynamic_ncols=True, leave=False, disable=None)
 
+    @hosts.first_only
     def count_step(self) -> None:
         self._bar.update()
 
+    @hosts.first_only
     def write_numbers(self, step: int, numbers: Mapping[str, float | None]) -> None:
-        with self._path.open("a") as file:
-            file.write(json.dumps({"step": step, **numbers}, allow_nan=False) + "\n")
+        with self._path.open("ab") as file:
+            file.write(as_json({"step": step, **numbers}, indent=None))
         known = {name: value for name, value in numbers.items() if value is not None}
-        for name, value in known.items():
-            self._events.add_scalar(name, value, step)
-        self._events.flush()
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in known.items()]
+        self._add_event(step, summary=Summary(value=values))
 
-        if known["skipped"]:
-            log.warning(f"{known['skipped']} steps up to step {step} were not finite, and were skipped.")
         brief = ", ".join(form.format(known[name]) for name, form in _BRIEF.items() if name in known)
         self._bar.set_postfix_str(brief)
         if headlines(known) or (self._bar.disable and time.monotonic() - self._said_at >= _SECONDS_BETWEEN_LINES):
@@ -60,8 +67,21 @@ class Logs:
             self._said_at = time.monotonic()
 
     def write_picture(self, step: int, name: str, pixels: Pixels) -> None:
-        self._events.add_image(name, pixels, step, dataformats="HWC")
+        self._add_event(step, summary=image(name, pixels, dataformats="HWC"))
 
+    @hosts.first_only
     def close(self) -> None:
         self._bar.close()
         self._events.close()
+
+    def _add_event(self, step: int, **content: Any) -> None:
+        self._events.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._events.flush()
+
+
+def _step_of(line: bytes) -> float:
+    """Infinite for a line that a kill, a full disk or a power cut has spoilt."""
+    try:
+        return json.loads(line)["step"] if line.endswith(b"\n") else math.inf
+    except ValueError:
+        return math.inf

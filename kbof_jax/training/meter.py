@@ -1,8 +1,10 @@
 """Averages over the steps between two lines of the log, and the watch on steps that fail."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 
 import jax
 import numpy as np
@@ -10,13 +12,15 @@ import numpy as np
 from kbof_jax.core.errors import UserError
 from kbof_jax.training.steps import Metrics
 
+log = logging.getLogger(__name__)
+
 _MAX_FAILURES_IN_A_ROW = 20
 _ALWAYS_LOGGED = ("heatmap_loss", "field_loss", "adversarial_loss", "real_loss", "fake_loss")
 
 
 class Meter:
-    def __init__(self, batch_size: int) -> None:
-        self._batch_size = batch_size
+    def __init__(self, batch_size: int, first_step: int = 1) -> None:
+        self._batch_size, self._numbers = batch_size, count(first_step)
         self._failures = 0
         self._running: Metrics | None = None
         self.restart()
@@ -40,11 +44,14 @@ class Meter:
         values = {name: float(value) for name, value in jax.device_get(finished).items()}
         self._steps.append(values)
         self._failures = self._failures + 1 if values["skipped"] else 0
+        step = next(self._numbers)
+        culprits = ", ".join(name for name, value in values.items() if not np.isfinite(value)) or "batch statistics"
+        if self._failures == 1:
+            log.warning(f"Step {step} gave non-finite {culprits}, and was skipped.")
         if self._failures >= _MAX_FAILURES_IN_A_ROW:
-            culprits = ", ".join(name for name, value in values.items() if not np.isfinite(value))
             raise UserError(
-                f"{self._failures} steps in a row gave non-finite {culprits or 'batch statistics'}. The last "
-                "checkpoint is whole. Try a lower config.optimizer.learning_rate, or --precision float32."
+                f"{self._failures} steps in a row gave non-finite {culprits}. The last checkpoint and model are whole. "
+                "Try a lower config.optimizer.learning_rate, or --precision float32, in another --workdir."
             )
 
     def summary(self) -> dict[str, float | None]:

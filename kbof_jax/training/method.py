@@ -36,6 +36,8 @@ class Method:
     sigma: float
     weights: LossWeights = LossWeights()
     vary_colour: bool = False
+    accumulation: int = 1  # the parts that a batch is taken in
+    fixed_batch_stats: bool = False
     axis_name: str | None = None  # set it to pmap's axis, under pmap
 
 
@@ -50,11 +52,26 @@ class TrainState(flax.struct.PyTreeNode):
     discriminator: Network | None
     k: Any  # a float32 scalar
     base: Any = None  # the generator's weights that no step changes
+    average: Any = None  # a moving average of `trained`, where the run keeps one
+
+    @property
+    def trained(self) -> dict[str, Any]:
+        """The generator's variables that a step changes."""
+        return {"params": self.generator.params, "batch_stats": self.batch_stats}
 
     @property
     def generator_variables(self) -> dict[str, Any]:
-        base = {"base": self.base} if self.base else {}
-        return {"params": self.generator.params, "batch_stats": self.batch_stats, **base}
+        return self.trained | ({"base": self.base} if self.base else {})
+
+    @property
+    def candidates(self) -> dict[str, dict[str, Any]]:
+        """The sets of variables that a model could be made of."""
+        averaged = {"average": self.generator_variables | self.average} if self.average else {}
+        return {"latest": self.generator_variables} | averaged
+
+    def averaging(self, wanted: bool) -> "TrainState":
+        """With no average, or with one, which starts from the weights if there was none."""
+        return self.replace(average=(self.average or self.trained) if wanted else None)
 
     def with_generator_variables(self, variables: dict[str, Any]) -> "TrainState":
         generator = self.generator.replace(params=variables["params"])

@@ -27,7 +27,8 @@ class OptimizerSettings:
     warmup_steps: Annotated[int, Within(0, 10**9)] = 500  # or a tenth of the run, if that is less
     schedule: Literal["drops", "linear"] = "drops"  # linear falls to 0 over the second half
     drops: tuple[Annotated[float, Within(0, 1)], ...] = (0.68, 0.80, 0.88)  # shares of the run
-    # These three are the generator's alone.
+    # The rest are the generator's alone.
+    average_decay: Annotated[float, Within(0, 0.999999)] = 0.0  # of the weights' moving average; 0 keeps none
     backbone_rate: Annotated[float, Within(0, 100)] = (
         1.0  # multiplies the rate of the HRNet, or of DINOv2 without its neck
     )
@@ -69,7 +70,10 @@ def phase_at(settings: OptimizerSettings, step: int, steps: int) -> Phase:
     """The schedule at a step, counted from 0, of a run of `steps`."""
     warmup = min(settings.warmup_steps, math.ceil(steps / 10))
     if step < warmup:
-        return Phase(rate=_WARMUP_START + (1 - _WARMUP_START) * step / warmup, adversarial=0.0)
-    if settings.schedule == "linear":
-        return Phase(rate=min(1.0, 2 * (1 - step / steps)))
-    return Phase(rate=_DROP ** sum(step / steps >= drop for drop in settings.drops))
+        rate = _WARMUP_START + (1 - _WARMUP_START) * step / warmup
+    elif settings.schedule == "linear":
+        rate = min(1.0, 2 * (1 - step / steps))
+    else:
+        rate = _DROP ** sum(step / steps >= drop for drop in settings.drops)
+    # Early on, the average reaches back a tenth of the steps so far, so that it forgets the first weights.
+    return Phase(rate, adversarial=float(step >= warmup), average=max(1 - settings.average_decay, 10 / (10 + step)))

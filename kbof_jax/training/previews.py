@@ -48,7 +48,7 @@ def draw_examples(method: Method, plan: Plan) -> Pixels:
         return restore_pixels(make_images(method, batch)), make_targets(method, batch)
 
     rows: list[list[Pixels]] = []
-    for batch in batches(replace(plan, batch_size=_SUBJECTS), range(2), "opencv"):
+    for batch in batches(replace(plan, batch_size=_SUBJECTS, share=slice(None)), range(2), "opencv"):
         crops, targets = jax.device_get(on_device(batch))
         tiles = np.stack([cv2.resize(crop, _tile_size(plan.crop_size)[::-1]) for crop in crops])
         parts = np.asarray(batch.keypoints), targets.joint_weights, targets.heatmaps, targets.fields

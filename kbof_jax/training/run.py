@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
-from kbof_jax.core.errors import UserError
+from kbof_jax.core import hosts
+from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.datasets.figures import write_figures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.unseen import leave_out, trained_on
 from kbof_jax.inference.top_down import TopDown
+from kbof_jax.media.marks import match_namesakes, split_marks
 from kbof_jax.pipeline.batches import blank_batch
 from kbof_jax.pipeline.plan import Plan
 from kbof_jax.training import checkpoints, run_folder, setup
@@ -54,7 +57,8 @@ class Run:
         run_folder.write_config(
             self.workdir,
             replace(self.settings, steps=steps, batch_size=self.plan.batch_size),
-            device_count=jax.local_device_count(),
+            device_count=jax.device_count(),
+            host_count=hosts.count(),
             data_fingerprints=[self.plan.dataset.fingerprint(), self.validation.fingerprint()],
             validation_images=self.validation.image_ids,
         )
@@ -63,46 +67,69 @@ class Run:
 def open_run(settings: Settings, workdir: Path, splits: Pair | None) -> tuple[Run, TrainState, int] | None:
     """The run in a locked folder, its state, and the number of steps already done; or None if it has finished."""
     stored = run_folder.read_started_run(workdir, settings)
+    saved = hosts.from_first("listing checkpoints", lambda: checkpoints.saved_steps(workdir))
     if not stored:
         run_folder.write_config(workdir, settings)  # marks the folder as a run's before anything else goes into it
     elif splits or stored["data"]:
         _check_same_data(stored, workdir, splits)
-    done = checkpoints.latest_step(workdir) or 0
-    if stored and done >= stored["steps"]:
-        log.info(f"{workdir} has already finished its {done} steps.")
+    if stored and saved and saved[0] >= stored["steps"]:
+        log.info(f"{workdir} has already finished its {saved[0]} steps.")
         return None
+    batch_size = setup.choose_batch_size(settings, stored["batch_size"] if stored else None)
 
-    info = run_folder.read_model_info(workdir) if done else None
+    info = run_folder.read_model_info(workdir) if saved else None
     if info is None:
         info = setup.describe_model(settings, splits[0] if splits else None, followed_model(settings))
-    if not done:
+    elif splits:
+        _check_same_pictures(info, splits[0], workdir)
+    if not saved:
         info, tensors = load_start(settings.init, info)
     training, validation = splits or _figures(settings, workdir)
     info = setup.with_training_data(info, training)
-    run_folder.write_model_info(workdir, info)
-    batch_size = setup.choose_batch_size(stored["batch_size"] if stored else settings.batch_size)
-    unseen, _ = leave_out(validation, trained_on(info, validation))
-    for note in notes_of((training, unseen)):
+    for note in notes_of((training, leave_out(validation, trained_on(info, validation))[0])):
         log.warning(note)
     method = setup.make_method(settings, info, batch_size)
-    plan = setup.make_plan(settings, info, training, batch_size)
-    state = initial_state(method, info, settings.seed)
-    if done:
-        state = checkpoints.restore(workdir, done, like=state)
+    state, done = initial_state(method, info, settings.seed), 0
+    if stored and saved:
+        state, done = checkpoints.restore(workdir, saved, like=state)
         log.info(f"Resuming after step {done}.")
+        if (parts := stored.get("accumulation", 1)) != settings.accumulation:
+            log.warning(f"config.accumulation was {parts}, so batch statistics now cover other examples than before.")
     else:
         state = state.with_generator_variables(fill(state.generator_variables, tensors, settings.init))
-    devices = jax.local_devices()
-    weights = sum(leaf.size for leaf in jax.tree.leaves(state.generator.params))
-    log.info(
-        f"Compiling to train {weights / 1e6:.2f} M weights on {len(training.subjects)} subjects, {batch_size} a step, "
-        f"in crops of {info.input_size[0]}x{info.input_size[1]}, "
-        f"on {len(devices)} x {devices[0].device_kind} in {method.generator.arithmetic.operands}."
-    )
-    step = CompiledStep(method, devices, state, blank_batch(plan))
+    state = state.averaging(settings.optimizer.average_decay > 0)
+    if hosts.count() > 1:
+        labels = [training.fingerprint(), validation.fingerprint()]
+        hosts.require_same({"their labels": labels, "their first weights": checkpoints.checksum(state)})
+    run_folder.write_model_info(workdir, info)
+
+    plan = setup.make_plan(settings, info, training, batch_size)
+    _announce(method, plan, state)
+    step = CompiledStep(method, jax.devices(), state, blank_batch(plan))
     plan = plan.with_patches() if settings.input.patches else plan  # while the step compiles
     steps = stored["steps"] if stored else setup.count_steps(settings, plan)
     return Run(settings, workdir, info, method, step, plan, validation, steps), state, done
+
+
+def _announce(method: Method, plan: Plan, state: TrainState) -> None:
+    weights = sum(leaf.size for leaf in jax.tree.leaves(state.generator.params))
+    parts = f" in {method.accumulation} parts" if method.accumulation > 1 else ""
+    spread = f" of {hosts.count()} hosts" if hosts.count() > 1 else ""
+    log.info(
+        f"Compiling to train {weights / 1e6:.2f} M weights on {len(plan.dataset.subjects)} subjects, "
+        f"{plan.batch_size} a step{parts}, in crops of {plan.crop_size[0]}x{plan.crop_size[1]}, on "
+        f"{jax.device_count()} x {jax.devices()[0].device_kind}{spread} in {method.generator.arithmetic.operands}."
+    )
+
+
+def _check_same_pictures(info: ModelInfo, training: Dataset, workdir: Path) -> None:
+    pictures = [training.pictures[index] for index in np.unique(training.subjects.pictures)]
+    same = match_namesakes([picture.mark for picture in pictures], split_marks(info.training_pictures))
+    if changed := [picture.path for picture, is_same in zip(pictures, same, strict=True) if not is_same]:
+        raise UserError(
+            f"{workdir} holds a run on other pictures: {first_few(changed)} changed since it began. Restore them, or "
+            "choose another --workdir."
+        )
 
 
 def _check_same_data(stored: dict[str, Any], workdir: Path, splits: Pair | None) -> None:
@@ -116,5 +143,6 @@ def _check_same_data(stored: dict[str, Any], workdir: Path, splits: Pair | None)
 def _figures(settings: Settings, workdir: Path) -> Pair:
     log.info(f"Drawing {settings.figures.training} figures to train on and {settings.figures.validation} to test on.")
     folder = workdir / run_folder.FIGURES_FOLDER
-    write_figures(folder, settings.figures.training, settings.figures.validation, settings.seed)
+    counts = settings.figures.training, settings.figures.validation
+    hosts.from_first("drawing figures", lambda: write_figures(folder, *counts, settings.seed))
     return open_data(folder, settings)

@@ -1,55 +1,84 @@
 """A run's folder: its lock, its `config.json` and its best model."""
 
 import json
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 from flax.traverse_util import flatten_dict
 
+from kbof_jax.core import hosts
 from kbof_jax.core.errors import UserError, first_few
-from kbof_jax.core.files import make_folder, read_json, write_atomically, write_json
+from kbof_jax.core.files import as_json, make_folder, read_json, write_atomically, write_json, write_together
 from kbof_jax.evaluation.report import METRICS_FILE, rank
-from kbof_jax.training.checkpoints import CHECKPOINT_FOLDER, latest_step
+from kbof_jax.media.images import Pixels, encode_image
+from kbof_jax.training.checkpoints import CHECKPOINT_FOLDER, saved_steps
 from kbof_jax.training.logs import LOG_FILE
-from kbof_jax.training.settings import Settings
-from kbof_jax.weights.model_file import MODEL_FILE, Model, ModelInfo, describe, read_info, save_model
+from kbof_jax.training.settings import PLACES, Settings
+from kbof_jax.weights.model_file import MODEL_FILE, Model, ModelInfo, describe, encode_model, read_info
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PREVIEW_FILE = "predictions.png"
 FIGURES_FOLDER = "figures"
 
 _CONFIG_FILE = "config.json"
 _INFO_FILE = "model.json"
 _FILES = (_CONFIG_FILE, _INFO_FILE, MODEL_FILE, METRICS_FILE, LOG_FILE, PREVIEW_FILE, FIGURES_FOLDER, CHECKPOINT_FOLDER)
-# These leave the weights as they are, so a resumed run may change them. The data is compared by its fingerprint.
+# A resumed run may change these. All but `accumulation` leave its course as it is. Data is compared by fingerprint.
 _FREE_TO_CHANGE = {
-    "data",
-    "images",
-    "skeleton",
+    *PLACES,
     "category",
     "eval_every",
     "log_every",
     "checkpoint_seconds",
     "input.engine",
+    "accumulation",
+    "remat",
+    "optimizer.average_decay",
 }
 
 
 @contextmanager
 def locked(workdir: Path) -> Iterator[None]:
-    make_folder(workdir)
+    """Hold the folder for this run. A write that fails meanwhile is reported with what is left."""
     lock = FileLock(workdir / ".lock", blocking=False)
+    try:
+        hosts.from_first("taking the folder", lambda: _take(workdir, lock))
+        if hosts.count() > 1:
+            _check_shared(workdir)
+        yield
+    except OSError as error:
+        saved = saved_steps(workdir)
+        left = f"The checkpoint of step {saved[0]} is whole" if saved else "There is no checkpoint yet"
+        raise UserError(
+            f"Cannot go on in {workdir}: {str(error).rstrip('.')}. {left}. Check the free space and the permissions, "
+            "then run the same command again."
+        ) from error
+    finally:
+        lock.release()
+
+
+def _take(workdir: Path, lock: BaseFileLock) -> None:
+    make_folder(workdir)
     try:
         lock.acquire()
     except Timeout as error:
-        raise UserError(f"Another run is using {workdir}. Stop it, or choose another --workdir.") from error
-    try:
-        yield
-    finally:
-        lock.release()
+        raise UserError(
+            f"Another run is using {workdir}. Stop it, or choose another --workdir. The processes of one job need "
+            "--hosts."
+        ) from error
+
+
+def _check_shared(workdir: Path) -> None:
+    """Otherwise a job whose hosts came back in another order would start again, without a word."""
+    path, token = workdir / ".hosts", hosts.gather("choosing a token", secrets.token_bytes(16))[0]
+    hosts.from_first("leaving the token", lambda: write_atomically(path, token))
+    if not path.exists() or path.read_bytes() != token:
+        raise UserError(f"{workdir} is not the folder that host 0 uses. Give a --workdir on storage that all share.")
 
 
 def read_started_run(workdir: Path, settings: Settings) -> dict[str, Any] | None:
@@ -61,15 +90,15 @@ def read_started_run(workdir: Path, settings: Settings) -> dict[str, Any] | None
         if in_the_way:
             raise UserError(f"{workdir} is no run's folder, but holds {in_the_way[0]}. Choose another --workdir.")
         return None
-    if stored["run_format_version"] != FORMAT_VERSION:
+    if stored["run_format_version"] not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"{workdir} has run format {stored['run_format_version']}, but this version reads {FORMAT_VERSION}. "
-            "Upgrade kbof-jax."
+            f"{workdir} has run format {stored['run_format_version']}, but this version reads up to "
+            f"{FORMAT_VERSION}. Upgrade kbof-jax."
         )
-    if latest_step(workdir) is None and not (workdir / MODEL_FILE).exists():
+    if not saved_steps(workdir) and not (workdir / MODEL_FILE).exists():
         return None
 
-    old, new = _flat(Settings()) | flatten_dict(stored, sep="."), _flat(settings)  # later settings default to off
+    old, new = Settings().flat() | flatten_dict(stored, sep="."), settings.flat()  # later settings default to off
     resolved = {key for key in ("steps", "batch_size") if new[key] is None}  # the first start chose these
     resolved |= {"steps"} if settings.minutes else set()
     differences = [
@@ -85,10 +114,7 @@ def read_started_run(workdir: Path, settings: Settings) -> dict[str, Any] | None
     return stored
 
 
-def _flat(settings: Settings) -> dict[str, Any]:
-    return flatten_dict(json.loads(json.dumps(asdict(settings))), sep=".")
-
-
+@hosts.first_only
 def write_model_info(workdir: Path, info: ModelInfo) -> None:
     """Keep what the run took over from `init`, so that it resumes without that model."""
     write_atomically(workdir / _INFO_FILE, describe(info).encode())
@@ -99,6 +125,7 @@ def read_model_info(workdir: Path) -> ModelInfo | None:
     return read_info(path, json.dumps(read_json(path))) if path.exists() else None
 
 
+@hosts.first_only
 def write_config(workdir: Path, settings: Settings, **facts: object) -> None:
     write_json(workdir / _CONFIG_FILE, {"run_format_version": FORMAT_VERSION, **asdict(settings), **facts})
 
@@ -107,10 +134,14 @@ def best_metrics(workdir: Path) -> dict[str, Any]:
     return read_json(workdir / METRICS_FILE)
 
 
-def keep_if_best(workdir: Path, model: Model, metrics: dict[str, Any]) -> bool:
-    """Save the model unless an earlier one scored higher."""
+def keep_if_best(workdir: Path, model: Model, metrics: dict[str, Any], preview: Pixels) -> None:
+    """Save the model, its scores and its picture, unless an earlier one scored higher."""
     if (workdir / METRICS_FILE).exists() and rank(best_metrics(workdir)) > rank(metrics):
-        return False
-    save_model(workdir / MODEL_FILE, model)
-    write_json(workdir / METRICS_FILE, metrics)
-    return True
+        return
+    write_together(
+        {
+            workdir / MODEL_FILE: encode_model(model),
+            workdir / METRICS_FILE: as_json(metrics),
+            workdir / PREVIEW_FILE: encode_image(preview, ".png"),
+        }
+    )

@@ -1,8 +1,11 @@
 """Every setting of a run, with its type, its limits and its default. The defaults are the paper's."""
 
+import json
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
+
+from flax.traverse_util import flatten_dict
 
 from kbof_jax.core.crop import Size
 from kbof_jax.core.errors import UserError
@@ -31,6 +34,8 @@ from kbof_jax.pipeline.plan import Augmentation
 from kbof_jax.training.method import LossWeights
 from kbof_jax.training.optimizers import OptimizerSettings
 from kbof_jax.weights.model_file import Side, Sigma
+
+PLACES = ("data", "images", "skeleton")  # the same files may lie elsewhere on another host, or on another day
 
 Count = Annotated[int, Within(1, 10**9)]
 Positive = Annotated[float, Within(0.001, 10**7)]
@@ -110,6 +115,9 @@ class Settings:
     init: str = "none"  # "none" for random weights, or a model to start from
     seed: Annotated[int, Within(0, 2**32 - 1)] = 0
     batch_size: Annotated[int, Within(1, 2**16)] | None = None  # over all devices; None gives each 32, or 8 on a CPU
+    accumulation: Annotated[int, Within(1, 2**16)] = 1  # the parts that a batch is taken in, one after another
+    remat: bool = False  # compute activations again in the backward pass, instead of keeping them
+    fixed_batch_stats: bool = False  # normalise by the statistics that the run starts with
     # The length of the run: `minutes` if set, else `steps` if set, else `epochs`.
     minutes: Positive | None = None
     steps: Count | None = None
@@ -125,6 +133,10 @@ class Settings:
     augment: Augmentation = Augmentation()
     input: InputSettings = InputSettings()
     figures: FigureSettings = FigureSettings()
+
+    def flat(self) -> dict[str, Any]:
+        """Each dotted key, with its value as JSON would hold it."""
+        return flatten_dict(json.loads(json.dumps(asdict(self))), sep=".")
 
     def discriminator_spec(self) -> DiscriminatorSpec | None:
         return self.discriminator.spec(self.model.backbone) if self.loss.adversarial_weight else None
@@ -142,8 +154,6 @@ class Settings:
                 f"config.model.transformer.frozen_blocks is {backbone.frozen_blocks}, but {self.model.backbone} has "
                 f"{backbone.depth} blocks. Try {backbone.depth}."
             )
-        if self.batch_size == 1 and self.model.head.kind != "off":
-            raise UserError("config.batch_size is 1, but the heads normalise a pooled value over the batch. Try 2.")
         head = self.discriminator.head
         if networks["discriminator"] and head.kind != "off" and head.width % 16:
             raise UserError(

@@ -5,11 +5,12 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from kbof_jax.core.errors import UserError
+from kbof_jax.core import hosts
+from kbof_jax.core.errors import UserError, amount
 from kbof_jax.core.skeleton import COCO
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.media.marks import join_marks, split_marks
-from kbof_jax.models.arithmetic import choose_arithmetic
+from kbof_jax.models.arithmetic import Arithmetic, choose_arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
 from kbof_jax.pipeline.batches import check_engine
@@ -17,16 +18,29 @@ from kbof_jax.pipeline.plan import Plan
 from kbof_jax.training.fitting import fit_input_size, fit_steps
 from kbof_jax.training.method import Method
 from kbof_jax.training.optimizers import make_optimizers
-from kbof_jax.training.settings import Settings
+from kbof_jax.training.settings import PLACES, Settings
 from kbof_jax.weights.model_file import ModelInfo
 
 
-def choose_batch_size(wanted: int | None) -> int:
-    devices = jax.local_device_count()
-    size = wanted or devices * (8 if jax.default_backend() == "cpu" else 32)
-    if size % devices:
-        nearest = devices * max(1, round(size / devices))
-        raise UserError(f"config.batch_size is {size}, which {devices} devices cannot share equally. Try {nearest}.")
+def choose_batch_size(settings: Settings, stored: int | None = None) -> int:
+    """The global batch. A resumed run keeps the one that is `stored`."""
+    devices, parts = jax.device_count(), settings.accumulation
+    size = stored or settings.batch_size or devices * (8 if jax.default_backend() == "cpu" else 32)
+    if size % (shares := devices * parts):
+        sharers = amount(devices, "device") + (f" with config.accumulation={parts}" if parts > 1 else "")
+        if stored:
+            fitting = min((count for count in range(1, size + 1) if not size % count), key=lambda n: abs(n - shares))
+            raise UserError(
+                f"This run's batch is {size}, which {sharers} cannot share equally. Resume it with a number of devices "
+                f"that, times config.accumulation, divides {size}, such as {fitting}."
+            )
+        nearest = shares * max(1, round(size / shares))
+        raise UserError(f"config.batch_size is {size}, which {sharers} cannot share equally. Try {nearest}.")
+    if size == parts and settings.model.head.kind != "off" and not settings.fixed_batch_stats:
+        raise UserError(
+            f"config.batch_size is {size}{f' in {parts} parts' * (parts > 1)}, but the heads normalise a pooled value "
+            f"over at least two examples. Try {2 * size}."
+        )
     return size
 
 
@@ -57,20 +71,24 @@ def with_training_data(info: ModelInfo, training: Dataset) -> ModelInfo:
     return replace(info, training_data=training.name, training_pictures=pictures)
 
 
-def make_method(settings: Settings, info: ModelInfo, batch_size: int) -> Method:
-    arithmetic, discriminator = choose_arithmetic(settings.precision), settings.discriminator_spec()
+def make_method(settings: Settings, info: ModelInfo, batch_size: int, arithmetic: Arithmetic | None = None) -> Method:
+    """For this machine's devices, unless the `arithmetic` of others is given."""
+    arithmetic, discriminator = arithmetic or choose_arithmetic(settings.precision), settings.discriminator_spec()
     return Method(
-        Generator(info.generator, info.skeleton, arithmetic),
-        Discriminator(discriminator, arithmetic) if discriminator else None,
+        Generator(info.generator, info.skeleton, arithmetic, settings.remat),
+        Discriminator(discriminator, arithmetic, settings.remat) if discriminator else None,
         *make_optimizers(settings.optimizer, batch_size),
         sigma=info.sigma,
         weights=settings.loss,
         vary_colour=settings.augment.enabled and settings.augment.colour > 0,
+        accumulation=settings.accumulation,
+        fixed_batch_stats=settings.fixed_batch_stats,
     )
 
 
 def make_plan(settings: Settings, info: ModelInfo, training: Dataset, batch_size: int) -> Plan:
-    return Plan(training, settings.augment, info.input_size, info.map_size, batch_size, settings.seed)
+    sizes = info.input_size, info.map_size, batch_size
+    return Plan(training, settings.augment, *sizes, settings.seed, share=hosts.share(batch_size))
 
 
 def count_steps(settings: Settings, plan: Plan) -> int | None:
@@ -85,8 +103,14 @@ def count_steps(settings: Settings, plan: Plan) -> int | None:
 
 
 def check_settings(settings: Settings) -> None:
-    """What the settings ask of this machine."""
+    """What the settings ask of this machine, and of the other hosts."""
+    hosts.require_same(
+        {f"config.{key}": value for key, value in settings.flat().items() if key not in PLACES}
+        | {"JAX": jax.__version__}
+        | {"devices": f"{jax.local_device_count()} x {jax.local_devices()[0].device_kind}"}
+        | {"precision": choose_arithmetic(settings.precision).operands}
+    )
     check_engine(settings.input.engine)
-    choose_batch_size(settings.batch_size)
+    choose_batch_size(settings)
     if not settings.data and not settings.figures.training:
         raise UserError("This recipe needs labelled pictures. Pass --data with a data set's folder.")

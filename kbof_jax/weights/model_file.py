@@ -64,9 +64,13 @@ class Model:
 
 
 def save_model(path: Path, model: Model) -> None:
+    write_atomically(path, encode_model(model))
+
+
+def encode_model(model: Model) -> bytes:
     own = {name: tree for name, tree in model.variables.items() if not (name == "base" and model.info.base)}
     tensors = {name: np.ascontiguousarray(array) for name, array in flatten_dict(own, sep="/").items()}
-    write_atomically(path, safetensors.numpy.save(tensors, metadata={"kbof": describe(model.info)}))
+    return safetensors.numpy.save(tensors, metadata={"kbof": describe(model.info)})
 
 
 def load_model(name: str | Path) -> Model:

@@ -21,6 +21,13 @@ MISTAKES = {
     "train --config.batch_size": "needs a value",
     "train --config.batch_size=0": r"batch_size is 0.*Try 1\.",
     "train --config.batch_size=1": "Try 2",
+    "train --config.accumulation=3": "2 devices with config.accumulation=3 cannot share equally. Try 18",
+    "train --config.accumulation=0": "Try 1",
+    "train --hosts two": "Give 'auto', or the number",
+    "train --hosts 2 --host-index 2": "from 0 to 1",
+    "train --hosts 2 --host-index 0 --coordinator localhost": "ADDRESS:PORT",
+    "train --coordinator 127.0.0.1:1234": "need --hosts",
+    "train --workdir newer": "run format 99.*Upgrade",
     "train --config.batch_size=2.5": "must be a whole number",
     "train --config.batch_size=7": "2 devices cannot share equally. Try 8",
     "train --config.model.input_size=384": "must be 2 values",
@@ -104,6 +111,8 @@ def folder(figures, tmp_path, monkeypatch):
     shutil.copytree(STORED / "run_v1", tmp_path / "model")
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes/config.json").write_text("{}")
+    (tmp_path / "newer").mkdir()
+    save_json(tmp_path / "newer/config.json", {"run_format_version": 99})
     (tmp_path / "broken.json").write_text('{"images": [')
     (tmp_path / "broken.py").write_text("def get_config(:")
     labels = read_labels(figures)

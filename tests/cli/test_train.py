@@ -3,15 +3,24 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 
-import jax
 import pytest
-from orbax.checkpoint import v1 as orbax
 from tensorboardX.proto.event_pb2 import Event
 
 from kbof_jax.weights.model_file import load_model
-from tests.helpers import KBOF, STORED, assert_trees_close, kbof, read_labels, save_json, small_flags
+from tests.helpers import (
+    KBOF,
+    STORED,
+    assert_trees_close,
+    kbof,
+    last_state,
+    log_of,
+    read_labels,
+    save_json,
+    small_flags,
+    succeed,
+    wait_for_step,
+)
 
 STEPS = 150
 
@@ -20,25 +29,9 @@ def train_words(figures, workdir, **changes):
     return ["train", *small_flags(**changes), "--data", figures, "--workdir", workdir, "--steps", STEPS]
 
 
-def succeed(*words, **options):
-    done = kbof(*words, **options)
-    assert done.returncode == 0, done.stderr
-    return done
-
-
-def log_of(workdir):
-    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
-
-
-def last_state(workdir):
-    return jax.device_get(orbax.load(workdir / "checkpoints" / str(STEPS)))
-
-
 def stop_after(words, workdir, steps, signal_number):
     process = subprocess.Popen([KBOF, *map(str, words)], stderr=subprocess.DEVNULL)
-    log = workdir / "metrics.jsonl"
-    while process.poll() is None and not (log.exists() and log.read_text().count("\n") >= steps):
-        time.sleep(0.002)
+    wait_for_step(workdir, steps, process)
     process.send_signal(signal_number)
     return process.wait(timeout=120)
 
@@ -108,6 +101,19 @@ def test_the_stored_run_of_format_1_resumes_on_two_devices(tmp_path):
     resumed = [line for line in log_of(workdir) if line["step"] > stopped["step"]]
     assert resumed[0]["heatmap_loss"] < 1.3 * stopped["heatmap_loss"] and resumed[-1]["step"] == 1500
     assert json.loads((workdir / "config.json").read_text())["device_count"] == 2
+
+
+def test_the_stored_run_of_format_2_resumes_with_its_average(tmp_path):
+    workdir = shutil.copytree(STORED / "run_v2", tmp_path / "run")
+    stopped = log_of(workdir)[-1]
+    flags = small_flags(**{"figures.training": 200, "figures.validation": 20, "log_every": 100, "precision": "float32"})
+    changes = ["--config.accumulation=2", "--config.optimizer.average_decay=0.999"]
+    said = succeed("train", *flags, *changes, "--steps", 1500, "--workdir", workdir).stderr
+    last = log_of(workdir)[-1]
+    assert "damaged" not in said and last["step"] == 1500 and last["heatmap_loss"] < 1.3 * stopped["heatmap_loss"]
+    scores = {name: last[f"{name}_score"] for name in ("latest", "average")}
+    best = json.loads((workdir / "metrics.json").read_text())
+    assert round(last["AP"], 3) == max(scores.values()) > 0 and best["weights"] in scores
 
 
 def test_minutes_fix_the_steps_and_init_loads_the_model(figures, tmp_path):

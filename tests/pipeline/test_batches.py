@@ -109,12 +109,27 @@ def test_engines_agree_on_photos(coco_small):
 
 
 @pytest.mark.parametrize("engine", ["tfdata", "opencv"])
-def test_a_picture_that_breaks_in_mid_run_is_named(figures, tmp_path, engine):
-    copy = shutil.copytree(figures, tmp_path / "copy")
-    plan = plan_for(copy)
-    (copy / "val" / "3.jpg").write_bytes(b"no picture")
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda _: b"no picture", lambda old: old[:-300], lambda old: old[:-300] + bytes(8) + old[-292:]],
+    ids=["replaced", "truncated", "still decodes"],
+)
+def test_a_picture_that_breaks_in_mid_run_is_named(figures, tmp_path, engine, spoil):
+    path = shutil.copytree(figures, tmp_path / "copy") / "val" / "3.jpg"
+    stream = batches(plan_for(tmp_path / "copy"), range(100), engine)
+    for _ in range(6):
+        next(stream)
+    path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(UserError, match=r"3\.jpg"):
-        list(batches(plan, range(3), engine))
+        list(stream)
+
+
+@pytest.mark.parametrize("engine", ["tfdata", "opencv"])
+def test_the_hosts_shares_make_up_the_batch(figures, engine):
+    plan = plan_for(figures, batch_size=4)
+    first, second = (next(batches(replace(plan, share=slice(at, at + 2)), range(3, 4), engine)) for at in (0, 2))
+    whole = next(batches(plan, range(3, 4), engine))
+    assert_trees_close([np.concatenate(pair) for pair in zip(first[:4], second[:4], strict=True)], list(whole[:4]))
 
 
 def test_patches_of_large_pictures_give_the_same_crops(figures, tmp_path):

@@ -31,7 +31,7 @@ def test_rates_follow_the_square_root_of_the_batch():
     ],
 )
 def test_the_papers_schedule(step, rate, adversarial):
-    assert phase_at(OptimizerSettings(), step, 25_000) == pytest.approx((rate, adversarial))
+    assert phase_at(OptimizerSettings(), step, 25_000)[:2] == pytest.approx((rate, adversarial))
 
 
 def test_a_short_run_warms_up_for_a_tenth_and_a_linear_one_falls_over_the_second_half():

@@ -162,9 +162,16 @@ def test_a_step_that_is_not_finite_leaves_the_whole_state_as_it_was(state, netwo
 
 
 def test_two_devices_give_the_gradients_statistics_and_k_of_one(state):
-    one, one_metrics = jitted(train_step)(state, BATCH, Phase())
     step = CompiledStep(METHOD, jax.devices()[:2], state, BATCH)
-    two, two_metrics = step(step.place(state), BATCH, Phase())
+    two, metrics = step(step.place(state), BATCH, Phase())
+    assert_same_step(jitted(train_step)(state, BATCH, Phase()), (two, metrics))
+    for leaf in jax.tree.leaves(two):  # pmap takes on trust that the devices agree
+        np.testing.assert_array_equal(*(shard.data for shard in leaf.addressable_shards))
+    assert not step(two, BATCH, Phase())[1]["skipped"]
+
+
+def assert_same_step(a, b):
+    (one, one_metrics), (two, two_metrics) = a, b
     for part in (
         lambda s: s.generator.optimizer_state,
         lambda s: s.discriminator.optimizer_state,
@@ -173,9 +180,40 @@ def test_two_devices_give_the_gradients_statistics_and_k_of_one(state):
     ):
         assert_trees_close(part(two), part(one), 1e-4)
     assert jax.tree.map(float, two_metrics) == pytest.approx(jax.tree.map(float, one_metrics), rel=1e-4)
-    for leaf in jax.tree.leaves(two):  # pmap takes on trust that the devices agree
-        np.testing.assert_array_equal(*(shard.data for shard in leaf.addressable_shards))
-    assert not step(two, BATCH, Phase())[1]["skipped"]
+
+
+def test_accumulated_gradients_are_those_of_one_pass_where_batch_statistics_are_fixed(state):
+    fixed = replace(METHOD, fixed_batch_stats=True)
+    whole, parts = (jitted(train_step, replace(fixed, accumulation=count))(state, BATCH) for count in (1, 4))
+    assert_same_step(whole, parts)
+    assert_trees_close(parts[0].batch_stats, state.batch_stats)
+
+
+def test_accumulation_normalises_each_part_alone_on_any_number_of_devices(state):
+    method = replace(METHOD, accumulation=2)
+    one = jitted(train_step, method)(state, BATCH)
+    step = CompiledStep(method, jax.devices()[:2], state, BATCH)
+    assert_same_step(one, step(step.place(state), BATCH, Phase()))
+
+    even, odd = (jax.tree.map(lambda rows, at=at: rows[at::2], BATCH) for at in range(2))
+    first = jitted(train_step)(state, even)[0]
+    second = jitted(train_step)(state.replace(batch_stats=first.batch_stats), odd)[0]
+    mean = jax.tree.map(lambda a, b: (a + b) / 2, first.generator.optimizer_state, second.generator.optimizer_state)
+    assert_trees_close((one[0].generator.optimizer_state, one[0].batch_stats), (mean, second.batch_stats), 1e-4)
+
+
+def test_remat_gives_the_same_step(state):
+    networks = {name: getattr(METHOD, name).clone(remat=True) for name in ("generator", "discriminator")}
+    step = jitted(train_step, replace(METHOD, **networks))
+    assert_same_step(jitted(train_step)(state, BATCH, Phase()), step(state, BATCH))
+    assert "optimization_barrier" in step.lower(state, BATCH).as_text()
+
+
+def test_the_average_follows_weights_and_statistics_and_leaves_training_alone(state):
+    old = state.replace(average=jax.tree.map(np.ones_like, state.trained))
+    new = jitted(train_step)(old, BATCH, Phase(average=0.25))[0]
+    assert_trees_close(new.average, jax.tree.map(lambda value: 0.75 + 0.25 * value, new.trained), 1e-6)
+    assert_trees_close(new.averaging(False), jitted(train_step)(state, BATCH, Phase())[0], 1e-6)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
