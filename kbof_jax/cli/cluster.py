@@ -16,9 +16,9 @@ _SECONDS_UNTIL_LOST = 40
 
 def join_hosts(options: Namespace) -> bool:
     """Whether this is the first host, which speaks for all. Call it before JAX is asked for a device."""
+    if options.hosts in (None, "auto") and (options.coordinator or options.host_index is not None):
+        raise UserError("--coordinator and --host-index need --hosts N, which is the number of processes.")
     if options.hosts is None:
-        if options.coordinator or options.host_index is not None:
-            raise UserError("--coordinator and --host-index need --hosts, which is the number of processes.")
         return True
     import jax
 
@@ -38,10 +38,15 @@ def join_hosts(options: Namespace) -> bool:
 
 
 def _detected() -> dict[str, Any]:
-    """JAX gives each Slurm task the one GPU of its number. That is wrong for a task that has been given its own."""
-    tasks, visible = os.environ.get("SLURM_NTASKS"), os.environ.get("CUDA_VISIBLE_DEVICES")
-    has_its_own = (tasks and tasks == os.environ.get("SLURM_STEP_NUM_NODES")) or (visible and "," not in visible)
-    return {"local_device_ids": [] if has_its_own else None}  # an empty list hides no device
+    """JAX gives each task the one GPU of its number. That is wrong for a task whose visible GPUs are all its own."""
+    setting = os.environ.get
+    has_its_own = (
+        setting("SLURM_NTASKS", "") == setting("SLURM_STEP_NUM_NODES")
+        or setting("OMPI_COMM_WORLD_LOCAL_SIZE") == "1"
+        or setting("SLURM_GPUS_PER_TASK")
+        or "," not in setting("CUDA_VISIBLE_DEVICES", ",")
+    )
+    return {"local_device_ids": [] if has_its_own and not setting("JAX_LOCAL_DEVICE_IDS") else None}  # [] hides none
 
 
 def _stated(options: Namespace) -> dict[str, Any]:
@@ -66,9 +71,12 @@ def _stated(options: Namespace) -> dict[str, Any]:
 def _check_listening(address: str, port: int) -> None:
     """JAX crashes where it cannot listen."""
     try:
-        socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET).close()
+        with socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET) as own:
+            bound = own.getsockname()[0]
     except OSError as error:
         raise UserError(
             f"Host 0 cannot listen on {address}:{port} ({error.strerror}). Give its own address and a free port "
             "as --coordinator."
         ) from error
+    if bound.startswith("127.") and address not in (bound, "localhost"):
+        raise UserError(f"On host 0, {address} means {bound}, which no other can reach. Give its IP address instead.")

@@ -22,6 +22,7 @@ from kbof_jax.evaluation.report import METRICS_FILE, Evaluation, score_predictio
 
 log = logging.getLogger(__name__)
 
+_SHARED_FLAGS = ("precision", "no_flip_test", "keep_trained_on", "decoder", "detector_size", "detector_threshold")
 _WRITERS = {"predictions.json": write_predictions, "predictions.mat": write_mat_predictions}
 
 
@@ -78,6 +79,7 @@ def _of_predictions(options: Namespace, dataset: Dataset) -> Evaluation:
 
 def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
     # Imported here, as scoring a file needs no Flax.
+    from kbof_jax.core.checksum import checksum
     from kbof_jax.evaluation.evaluate import evaluate_model, joint_order
     from kbof_jax.evaluation.unseen import is_all_seen, trained_on
     from kbof_jax.weights.model_file import BUILT_IN
@@ -105,4 +107,7 @@ def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
         )
     boxes = model.detector if source == "detect" else given
     flip_test = not options.no_flip_test
+    if hosts.count() > 1:
+        facts = {"weights": checksum(model.top_down.weights), "labels": dataset.fingerprint(), "boxes": checksum(given)}
+        hosts.require_same(facts | {f"--{name.replace('_', '-')}": vars(options)[name] for name in _SHARED_FLAGS})
     return evaluate_model(model.top_down, dataset, boxes, Path(source).name, flip_test, options.keep_trained_on)

@@ -20,8 +20,8 @@ from kbof_jax.core.errors import UserError
 Value = TypeVar("Value")
 Arguments = ParamSpec("Arguments")
 
-_FOREVER_MS = 365 * 24 * 3600 * 1000
-_FAREWELL_MS = 60_000  # the others may be stuck on a device, waiting for the host that failed
+_FOREVER = 365 * 24 * 3600  # seconds
+_FAREWELL_SECONDS = 60  # the others may be stuck on a device, waiting for the host that failed
 _FAILED = "failed"
 
 _rounds = count_up()
@@ -55,11 +55,11 @@ def share(length: int) -> slice:
     return slice(length * index() // count(), length * (index() + 1) // count())
 
 
-def gather(task: str, value: Any = None) -> list[Any]:
+def gather(task: str, value: Any = None, seconds: int = _FOREVER) -> list[Any]:
     """Wait for every host to reach this task, and return their values: plain data, lists, dicts and arrays."""
     if count() == 1:
         return [value]
-    messages = _exchange(task, value, _FOREVER_MS)
+    messages = _exchange(task, value, seconds)
     for host, (own_task, own_value) in enumerate(messages):
         if own_task == _FAILED:
             raise _SharedError(f"On host {host}: {own_value}")
@@ -108,7 +108,7 @@ def together() -> Iterator[None]:
             except _SharedError:
                 raise
             except BaseException as error:
-                _exchange(_FAILED, str(error) or type(error).__name__, _FAREWELL_MS, own_error=error)
+                _exchange(_FAILED, str(error) or type(error).__name__, _FAREWELL_SECONDS, own_error=error)
                 raise
     finally:
         _job.reset(token)
@@ -123,14 +123,14 @@ def _refuse_difference(name: str, values: list[Any]) -> None:
             )
 
 
-def _exchange(task: str, value: Any, timeout_ms: int, own_error: BaseException | None = None) -> list[Any]:
+def _exchange(task: str, value: Any, seconds: int, own_error: BaseException | None = None) -> list[Any]:
     from flax.serialization import msgpack_restore, msgpack_serialize
 
     job, number = _job.get(), next(_rounds)
     message = msgpack_serialize([task, value])
     with _or_abandon(own_error):
         job.coordinator.key_value_set_bytes(f"kbof/{number}/{job.index:06}", message)
-        job.coordinator.wait_at_barrier("kbof/exchange", timeout_ms)
+        job.coordinator.wait_at_barrier("kbof/exchange", 1000 * seconds)
         messages = sorted(job.coordinator.key_value_dir_get_bytes(f"kbof/{number}/"))
         job.coordinator.key_value_delete(f"kbof/{number - 1}/{job.index:06}")  # everyone has read it by now
     return [msgpack_restore(content) for _, content in messages]
@@ -145,7 +145,7 @@ def _watching(job: _Job) -> Iterator[None]:
 
     def wait(side: bool) -> None:
         with _or_abandon():
-            job.coordinator.wait_at_barrier(f"kbof/watch/{side}", _FOREVER_MS)
+            job.coordinator.wait_at_barrier(f"kbof/watch/{side}", 1000 * _FOREVER)
 
     watcher = Thread(target=wait, args=[job.index == 0], daemon=True)
     watcher.start()

@@ -62,7 +62,7 @@ def check_labels(dataset: Dataset, refuse: bool = True) -> Dataset:
 def check_overlap(training: Dataset, validation: Dataset) -> int:
     """How many validation pictures train too. If all do, but with other labels, they are probably namesakes."""
     marks = [training.pictures[index].mark for index in training.labelled_pictures]
-    shared = recognise([validation.pictures[index].mark for index in validation.labelled_pictures], marks)
+    shared = recognise((validation.pictures[index].mark for index in validation.labelled_pictures), marks)
     ours, theirs = (split.subjects.keypoints.sum(axis=(1, 2)) for split in (training, validation))
     if shared.all() and not np.isin(theirs, ours).any():
         raise UserError(

@@ -89,6 +89,11 @@ class Dataset:
             labels=replace(labels, pictures=np.searchsorted(kept, labels.pictures)),
         )
 
+    @property
+    def subject_pictures(self) -> list[Picture]:
+        """Those that crops are cut from, each once."""
+        return [self.pictures[index] for index in np.unique(self.subjects.pictures)]
+
     def fingerprint(self) -> str:
         """Changes with the labels, but not with the folder that they lie in."""
         digest = hashlib.sha256(repr((self.skeleton, [picture.path.name for picture in self.pictures])).encode())

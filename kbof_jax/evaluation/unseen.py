@@ -10,7 +10,7 @@ from kbof_jax.weights.model_file import ModelInfo
 
 def trained_on(info: ModelInfo, dataset: Dataset) -> Bool[np.ndarray, " p"]:
     """Which of the data set's inspected pictures the model has learned from."""
-    return recognise([picture.mark for picture in dataset.pictures], split_marks(info.training_pictures))
+    return recognise((picture.mark for picture in dataset.pictures), split_marks(info.training_pictures))
 
 
 def is_all_seen(dataset: Dataset, seen: Bool[np.ndarray, " p"]) -> bool:

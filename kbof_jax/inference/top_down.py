@@ -39,7 +39,7 @@ class TopDown:
         self.has_fields = bool(self.info.generator.field_directions and self.info.skeleton.limbs)
         if decoder == "fields" and not self.has_fields:
             raise UserError("This model has no fields to choose its peaks by. Use the decoder 'highest'.")
-        self._weights = fix_weights(model.variables, arithmetic)
+        self.weights = fix_weights(model.variables, arithmetic)
         # One fixed size, so nothing compiles twice. A CPU gains little from more than one full-size crop.
         height, width = self.info.input_size
         self.batch_size = max(1, min(32, _CPU_BATCH_PIXELS // (height * width))) if arithmetic.tuned_for_cpu else 16
@@ -92,7 +92,7 @@ class TopDown:
 
     def find_joints(self, crops: Crops, flip_test: bool) -> Joints:
         options = flip_test and self.can_flip, self.decoder
-        return _find_joints(self.info, self.arithmetic, *options, self._weights, crops)
+        return _find_joints(self.info, self.arithmetic, *options, self.weights, crops)
 
     def _windows(self, boxes: Boxes, grid: tuple[int, int]) -> Affine:
         return align_windows(box_windows(boxes, self.info.input_size), grid, self.info.convention)

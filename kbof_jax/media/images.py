@@ -68,7 +68,9 @@ def read_encoded(picture: Picture) -> bytes:
     except OSError as error:
         raise UserError(f"Cannot read the image {picture.path}: {error.strerror}. Restore it.") from error
     if picture.mark and not is_marked_file(picture.mark, content):
-        raise UserError(f"The image {picture.path} was damaged or changed while it was in use. Restore it.")
+        raise UserError(
+            f"The image {picture.path} was damaged or changed: it is not the file that was checked. Restore it."
+        )
     return content
 
 

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,12 @@ def is_marked_file(mark: bytes, content: bytes) -> bool:
     return hashlib.sha256(content).digest()[:_DIGEST] == mark[:_DIGEST]
 
 
+def are_unchanged(marks: Iterable[bytes], known: list[bytes]) -> list[bool]:
+    """Which pictures are known with the same bytes under the same name."""
+    digests = {mark[: 2 * _DIGEST] for mark in known}
+    return [mark[: 2 * _DIGEST] in digests for mark in marks]
+
+
 def join_marks(marks: Iterable[bytes]) -> str:
     return base64.b64encode(b"".join(sorted(set(marks)))).decode()
 
@@ -37,25 +43,19 @@ def split_marks(text: str) -> list[bytes]:
     return [content[start : start + _MARK] for start in range(0, len(content) - _MARK + 1, _MARK)]
 
 
-def recognise(marks: Sequence[bytes], known: list[bytes]) -> np.ndarray:
-    """Which pictures are known: as the same file under any name, or saved again under the same name and size."""
-    contents = {mark[:_DIGEST] for mark in known}
-    return np.array([mark[:_DIGEST] in contents for mark in marks], bool) | match_namesakes(marks, known)
-
-
-def match_namesakes(marks: Sequence[bytes], known: list[bytes]) -> np.ndarray:
-    """Which pictures look like a known one of their name and size.
+def recognise(marks: Iterable[bytes], known: list[bytes]) -> np.ndarray:
+    """Which pictures are known: as the same file under any name, or saved again under the same name and size.
 
     Neither the name nor the thumbnail would do alone: videos share names of frames, and their frames look alike.
     """
-    namesakes = defaultdict(list)
+    contents, namesakes = {mark[:_DIGEST] for mark in known}, defaultdict(list)
     for mark in known:
         namesakes[mark[_DIGEST : 2 * _DIGEST]].append(mark[2 * _DIGEST :])
 
-    def has_match(mark: bytes) -> bool:
-        return any(
+    def is_known(mark: bytes) -> bool:
+        return mark[:_DIGEST] in contents or any(
             all(abs(a - b) <= _RECOMPRESSION_NOISE for a, b in zip(mark[2 * _DIGEST :], thumbnail, strict=True))
             for thumbnail in namesakes.get(mark[_DIGEST : 2 * _DIGEST], [])
         )
 
-    return np.array([has_match(mark) for mark in marks], bool)
+    return np.array([is_known(mark) for mark in marks], bool)

@@ -29,6 +29,7 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
 
     pending: deque[CropRequest] = deque()
     known: dict[int, Picture] = {}
+    checked: dict[int, int] = {}
 
     def describe() -> Iterator[tuple[np.ndarray, ...]]:
         for request in requests:
@@ -63,22 +64,30 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
             fill_value=0.0,
             interpolation="BILINEAR",
         )
-        return tf.cast(crop[0] + 0.5, tf.uint8), fingerprint
+        return tf.cast(crop[0] + 0.5, tf.uint8), key, fingerprint
+
+    def check_files(keys: np.ndarray, fingerprints: np.ndarray) -> None:
+        """TensorFlow has no SHA-256, so a file is checked in Python once, and again if its fingerprint changes."""
+        for key, fingerprint in zip(keys.tolist(), fingerprints.tolist(), strict=True):
+            if known[key].is_plain_jpeg and not known[key].stored and checked.get(key) != fingerprint:
+                read_encoded(known[key])  # raises if the file has changed
+                checked[key] = fingerprint
+
+    def check(crops: tf.Tensor, keys: tf.Tensor, fingerprints: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([tf.numpy_function(check_files, [keys, fingerprints], [])]):
+            return tf.identity(crops)
 
     dataset = (
         tf.data.Dataset.from_generator(describe, output_signature=_SIGNATURE)
         .unbatch()
         .map(tf.autograph.experimental.do_not_convert(cut), num_parallel_calls=os.cpu_count())
         .batch(batch_size)
+        .map(tf.autograph.experimental.do_not_convert(check), num_parallel_calls=_BATCHES_AHEAD)
         .prefetch(_BATCHES_AHEAD)
     )
-    checked: dict[int, int] = {}  # TensorFlow's fingerprints of the files that were found unchanged
     try:
-        for crops, fingerprints in dataset.as_numpy_iterator():
-            for picture, fingerprint in zip(pending.popleft().pictures, fingerprints.tolist(), strict=True):
-                if picture.is_plain_jpeg and not picture.stored and checked.get(id(picture)) != fingerprint:
-                    read_encoded(picture)  # raises if the file has changed
-                    checked[id(picture)] = fingerprint
+        for crops in dataset.as_numpy_iterator():
+            pending.popleft()
             yield crops
     except tf.errors.OpError:  # TensorFlow does not say which file it failed on
         for picture in pending[0].pictures if pending else ():

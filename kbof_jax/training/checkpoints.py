@@ -1,11 +1,11 @@
 """Orbax checkpoints of the train state. The step is the checkpoint's name, and the input follows from the step."""
 
+import errno
 import logging
 import os
 import re
 import shutil
 import time
-import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from kbof_jax.core import hosts
+from kbof_jax.core.checksum import checksum
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.training.method import TrainState
 
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 CHECKPOINT_FOLDER = "checkpoints"
 
 _KEPT = 2
+_DAMAGE = (errno.ENOENT, errno.EIO)  # any other failure of the system says nothing about the checkpoint
+_SHARE_BEFORE_VALIDATION = 0.1  # of the interval, as a validation can fail, or outlast a pre-emption's notice
 _OPTIONAL_PARTS = ("base", "average")
 
 
@@ -40,12 +43,12 @@ class Saver:
         self._writing: Future[None] | None = None
         self._saved_at = time.monotonic()
 
-    def is_due(self) -> bool:
+    def is_due(self, validating: bool = False) -> bool:
         """Raises if the last save has failed. A slow disk delays the next save, and not the next step."""
         if self._writing and not self._writing.done():
             return False
         self._wait()
-        return time.monotonic() - self._saved_at >= self._seconds
+        return time.monotonic() - self._saved_at >= self._seconds * (_SHARE_BEFORE_VALIDATION if validating else 1)
 
     def start(self, step: int, state: TrainState) -> None:
         if step == self._step:
@@ -78,8 +81,8 @@ class Saver:
         try:
             self._orbax.save(self._workdir, step, parts)
         except Exception as error:  # Orbax and TensorStore raise many kinds
-            code = re.search(r"os_error_code='(\d+)'", str(error))  # TensorStore's, among pages of detail
-            raise OSError(f"step {step} was not saved ({os.strerror(int(code[1])) if code else error})") from error
+            code = _system_error(error)
+            raise OSError(f"step {step} was not saved ({os.strerror(code) if code else error})") from error
         finally:
             for leftover in self._workdir.glob(f"{CHECKPOINT_FOLDER}/*.orbax-checkpoint-tmp*"):
                 shutil.rmtree(leftover, ignore_errors=True)  # or it would keep a full disk full
@@ -92,6 +95,8 @@ def restore(workdir: Path, steps: list[int], like: TrainState) -> tuple[TrainSta
         try:
             state, fault = orbax.load(_path(workdir, step), like), ""
         except Exception as error:  # Orbax and TensorStore raise many kinds
+            if (code := _system_error(error)) and code not in _DAMAGE:
+                raise OSError(f"step {step} cannot be read just now ({os.strerror(code)})") from error
             fault = str(error) if isinstance(error, UserError) else f"it cannot be read: {type(error).__name__}"
         if not (fault := max(hosts.gather(f"restoring step {step}", fault))):
             for newer, cause in faults.items():
@@ -110,7 +115,7 @@ def _set_aside(path: Path, cause: str) -> None:
     aside = path.with_suffix(".damaged")
     shutil.rmtree(aside, ignore_errors=True)
     path.rename(aside)
-    log.warning(f"The checkpoint {path} is damaged ({cause}). It is now {aside.name}, and the one before is used.")
+    log.warning(f"The checkpoint {path} is damaged ({cause}). The one before is used; you may delete {aside}.")
 
 
 class _Orbax:
@@ -160,5 +165,7 @@ def _parts(state: TrainState) -> dict[str, Any]:
     return jax.device_get({name: part for name, part in vars(state).items() if name not in _OPTIONAL_PARTS or part})
 
 
-def checksum(arrays: Any) -> int:
-    return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(arrays))
+def _system_error(error: Exception) -> int | None:
+    """The error number behind a failed read or write. TensorStore gives it among pages of detail."""
+    found = re.search(r"os_error_code='(\d+)'", str(error))
+    return int(found[1]) if found else errno.ENOMEM if isinstance(error, MemoryError) else getattr(error, "errno", None)

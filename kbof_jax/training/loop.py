@@ -31,6 +31,8 @@ from kbof_jax.training.validation import validate
 
 log = logging.getLogger(__name__)
 
+_LONGEST_WAIT_SECONDS = 1800  # for a host that lives but hangs; ending the job lets a scheduler start it again
+
 
 def train(config: ConfigDict, workdir: str | Path, started: float | None = None) -> dict[str, Any]:
     """Train a recipe in a folder, or resume the run that is there. Returns the best model's validation scores.
@@ -71,7 +73,8 @@ def _take_steps(run: Run, state: TrainState, stream: Iterator[Batch], steps: ran
         for step in steps:
             with meter.waiting_for_input():
                 batch = _next_batch(stream)
-            stop, saving = _agree(step, batch, signals, saver)
+            validating = step == last or step % run.eval_every(last) == 0
+            stop, saving = _agree(step, batch, signals, saver.is_due(validating))
             if stop:
                 saver.finish(step - 1, state)
                 meter.add(None)
@@ -86,7 +89,6 @@ def _take_steps(run: Run, state: TrainState, stream: Iterator[Batch], steps: ran
             meter.add(metrics)
             logs.count_step()
 
-            validating = step == last or step % run.eval_every(last) == 0
             if validating or step == 1 or step % settings.log_every == 0:
                 numbers = meter.summary() | {"learning_rate": peak_rate * np.asarray(phase.rate).item()}
                 logs.write_numbers(step, numbers | (validate(run, state, step, logs) if validating else {}))
@@ -99,11 +101,11 @@ def _next_batch(stream: Iterator[Batch]) -> Batch | str:
     try:
         return next(stream)
     except UserError as error:
-        return str(error)
+        return f"On host {hosts.index()}: {error}" if hosts.count() > 1 else str(error)
 
 
-def _agree(step: int, batch: Batch | str, signals: list[int], saver: Saver) -> tuple[BaseException | None, bool]:
+def _agree(step: int, batch: Batch | str, signals: list[int], is_due: bool) -> tuple[BaseException | None, bool]:
     """What all hosts do before a step: stop if any one of them must, and save when the first says so."""
-    own = [batch if isinstance(batch, str) else "", max(signals, default=0), saver.is_due()]
-    faults, numbers, due = zip(*hosts.gather(f"step {step}", own), strict=True)
+    own = [batch if isinstance(batch, str) else "", max(signals, default=0), is_due]
+    faults, numbers, due = zip(*hosts.gather(f"step {step}", own, _LONGEST_WAIT_SECONDS), strict=True)
     return UserError(max(faults)) if any(faults) else Interrupted(max(numbers)) if any(numbers) else None, due[0]

@@ -42,7 +42,7 @@ def _remedies(settings: Settings, batch_size: int) -> str:
     remedies = {
         f"--config.accumulation={min(parts, default=0)}, or more, which keeps the batch": parts,
         "--config.remat=true, which keeps the result": not settings.remat,
-        "--precision auto": settings.precision != "auto",
+        "--precision auto, in another --workdir": settings.precision != "auto",
         "a smaller --config.batch_size or --config.model.input_size, in another --workdir": True,
     }
     return "; or ".join(remedy for remedy, applies in remedies.items() if applies)

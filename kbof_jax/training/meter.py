@@ -50,7 +50,7 @@ class Meter:
             log.warning(f"Step {step} gave non-finite {culprits}, and was skipped.")
         if self._failures >= _MAX_FAILURES_IN_A_ROW:
             raise UserError(
-                f"{self._failures} steps in a row gave non-finite {culprits}. The last checkpoint and model are whole. "
+                f"{self._failures} steps in a row gave non-finite {culprits}. None of them was kept. "
                 "Try a lower config.optimizer.learning_rate, or --precision float32, in another --workdir."
             )
 

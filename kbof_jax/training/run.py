@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from kbof_jax.core import hosts
+from kbof_jax.core.checksum import checksum
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.datasets.figures import write_figures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.unseen import leave_out, trained_on
 from kbof_jax.inference.top_down import TopDown
-from kbof_jax.media.marks import match_namesakes, split_marks
+from kbof_jax.media.marks import are_unchanged, join_marks, split_marks
 from kbof_jax.pipeline.batches import blank_batch
 from kbof_jax.pipeline.plan import Plan
 from kbof_jax.training import checkpoints, run_folder, setup
@@ -24,7 +24,7 @@ from kbof_jax.training.method import Method, TrainState, initial_state
 from kbof_jax.training.parallel import CompiledStep
 from kbof_jax.training.settings import Settings
 from kbof_jax.training.start import followed_model, load_start
-from kbof_jax.weights.model_file import Model, ModelInfo
+from kbof_jax.weights.model_file import Model, ModelInfo, load_info
 from kbof_jax.weights.torch_layers import fill
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ class Run:
             host_count=hosts.count(),
             data_fingerprints=[self.plan.dataset.fingerprint(), self.validation.fingerprint()],
             validation_images=self.validation.image_ids,
+            validation_pictures=join_marks(picture.mark for picture in self.validation.subject_pictures),
         )
 
 
@@ -73,6 +74,7 @@ def open_run(settings: Settings, workdir: Path, splits: Pair | None) -> tuple[Ru
     elif splits or stored["data"]:
         _check_same_data(stored, workdir, splits)
     if stored and saved and saved[0] >= stored["steps"]:
+        load_info(workdir)  # raises if the model is gone or cut short
         log.info(f"{workdir} has already finished its {saved[0]} steps.")
         return None
     batch_size = setup.choose_batch_size(settings, stored["batch_size"] if stored else None)
@@ -81,7 +83,9 @@ def open_run(settings: Settings, workdir: Path, splits: Pair | None) -> tuple[Ru
     if info is None:
         info = setup.describe_model(settings, splits[0] if splits else None, followed_model(settings))
     elif splits:
-        _check_same_pictures(info, splits[0], workdir)
+        _check_same_pictures(splits[0], info.training_pictures, workdir)
+        if stored and "validation_pictures" in stored:  # format 1 has none
+            _check_same_pictures(splits[1], stored["validation_pictures"], workdir)
     if not saved:
         info, tensors = load_start(settings.init, info)
     training, validation = splits or _figures(settings, workdir)
@@ -100,7 +104,7 @@ def open_run(settings: Settings, workdir: Path, splits: Pair | None) -> tuple[Ru
     state = state.averaging(settings.optimizer.average_decay > 0)
     if hosts.count() > 1:
         labels = [training.fingerprint(), validation.fingerprint()]
-        hosts.require_same({"their labels": labels, "their first weights": checkpoints.checksum(state)})
+        hosts.require_same({"their labels": labels, "their first weights": checksum(state)})
     run_folder.write_model_info(workdir, info)
 
     plan = setup.make_plan(settings, info, training, batch_size)
@@ -122,13 +126,14 @@ def _announce(method: Method, plan: Plan, state: TrainState) -> None:
     )
 
 
-def _check_same_pictures(info: ModelInfo, training: Dataset, workdir: Path) -> None:
-    pictures = [training.pictures[index] for index in np.unique(training.subjects.pictures)]
-    same = match_namesakes([picture.mark for picture in pictures], split_marks(info.training_pictures))
-    if changed := [picture.path for picture, is_same in zip(pictures, same, strict=True) if not is_same]:
+def _check_same_pictures(dataset: Dataset, known: str, workdir: Path) -> None:
+    same = are_unchanged((picture.mark for picture in dataset.subject_pictures), split_marks(known))
+    if changed := [
+        picture.path for picture, is_same in zip(dataset.subject_pictures, same, strict=True) if not is_same
+    ]:
         raise UserError(
             f"{workdir} holds a run on other pictures: {first_few(changed)} changed since it began. Restore them, or "
-            "choose another --workdir."
+            "choose another --workdir, with this one as --init."
         )
 
 

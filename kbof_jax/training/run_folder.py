@@ -53,7 +53,7 @@ def locked(workdir: Path) -> Iterator[None]:
         yield
     except OSError as error:
         saved = saved_steps(workdir)
-        left = f"The checkpoint of step {saved[0]} is whole" if saved else "There is no checkpoint yet"
+        left = f"The checkpoint of step {saved[0]} is untouched" if saved else "There is no checkpoint yet"
         raise UserError(
             f"Cannot go on in {workdir}: {str(error).rstrip('.')}. {left}. Check the free space and the permissions, "
             "then run the same command again."

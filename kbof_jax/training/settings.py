@@ -154,6 +154,8 @@ class Settings:
                 f"config.model.transformer.frozen_blocks is {backbone.frozen_blocks}, but {self.model.backbone} has "
                 f"{backbone.depth} blocks. Try {backbone.depth}."
             )
+        if self.fixed_batch_stats and self.init == "none":
+            raise UserError("config.fixed_batch_stats needs statistics to keep. Give a model as --init.")
         head = self.discriminator.head
         if networks["discriminator"] and head.kind != "off" and head.width % 16:
             raise UserError(

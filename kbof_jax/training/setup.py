@@ -66,7 +66,7 @@ def describe_model(settings: Settings, training: Dataset | None, followed: Model
 
 
 def with_training_data(info: ModelInfo, training: Dataset) -> ModelInfo:
-    marks = [training.pictures[index].mark for index in training.subjects.pictures]
+    marks = [picture.mark for picture in training.subject_pictures]
     pictures = join_marks(split_marks(info.training_pictures) + marks)
     return replace(info, training_data=training.name, training_pictures=pictures)
 
@@ -111,6 +111,7 @@ def check_settings(settings: Settings) -> None:
         | {"precision": choose_arithmetic(settings.precision).operands}
     )
     check_engine(settings.input.engine)
-    choose_batch_size(settings)
+    if settings.batch_size:  # otherwise a run that resumes has its own
+        choose_batch_size(settings)
     if not settings.data and not settings.figures.training:
         raise UserError("This recipe needs labelled pictures. Pass --data with a data set's folder.")

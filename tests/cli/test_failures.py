@@ -61,16 +61,18 @@ def test_a_run_killed_at_random_moments_ends_as_one_left_alone(figures):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
 def test_a_full_disk_is_reported_and_loses_nothing(finished, stopped, figures, tmp_path):
-    """A limit on each file's size stands in for it. One fails the checkpoints alone, and the other every write."""
+    """A limit on each file's size stands in for it: one below a checkpoint's, and one that fails every write."""
     workdir = shutil.copytree(stopped, tmp_path / "run")
-    for limit, cause in ((100_000, "not saved (File too large)"), (0, "File too large")):
+    for limit in (100_000, 0):
         quiet = train_words(figures, workdir, eval_every=STEPS, checkpoint_seconds=0 if limit else 1000)
         wait_for_step(workdir, len(log_of(workdir)) + 1, process := start(quiet))
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limit, limit))
         said = process.communicate(timeout=120)[1]
         assert process.returncode == 2 and "Traceback" not in said, said
-        assert cause in said and f"step {saved_steps(workdir)[0]} is whole" in said and "free space" in said
-        assert len(list((workdir / "checkpoints").iterdir())) == 2
+        assert (
+            "File too large" in said and f"step {saved_steps(workdir)[0]} is untouched" in said and "free space" in said
+        )
+        assert len(saved_steps(workdir)) == 2
         load_model(workdir)
     assert_ends_as(finished, workdir, train_words(figures, workdir))
 
@@ -88,7 +90,7 @@ def test_a_picture_that_breaks_in_mid_run_is_named_after_a_save(finished, figure
     data, workdir = shutil.copytree(figures, tmp_path / "data"), tmp_path / "run"
     words, path = train_words(data, workdir, checkpoint_seconds=1000), data / "train" / "3.jpg"
     wait_for_step(workdir, 10, process := start(words))
-    shutil.copy(data / "train" / "4.jpg", path)
+    path.write_bytes(path.read_bytes()[:-300] + bytes(2) + path.read_bytes()[-298:])  # it looks much the same
     said = process.communicate(timeout=120)[1]
     assert process.returncode == 2 and "3.jpg was damaged or changed" in said
     assert saved_steps(workdir) == [log_of(workdir)[-1]["step"]]
@@ -97,6 +99,26 @@ def test_a_picture_that_breaks_in_mid_run_is_named_after_a_save(finished, figure
     assert "other pictures: " + str(path) in process.communicate(timeout=120)[1]
     shutil.copy(figures / "train" / "3.jpg", path)
     assert_ends_as(finished, workdir, words)
+
+
+def test_a_validation_that_fails_comes_after_a_save(figures, tmp_path, monkeypatch, capsys):
+    data, workdir, clean = shutil.copytree(figures, tmp_path / "data"), tmp_path / "run", Plan.batch
+
+    def spoiling(plan, step):
+        shutil.copy(data / "val" / "2.jpg", data / "val" / "1.jpg")
+        return clean(plan, step)
+
+    monkeypatch.setattr(Plan, "batch", spoiling)
+    monkeypatch.setattr("kbof_jax.training.checkpoints._SHARE_BEFORE_VALIDATION", 0)
+    words = train_words(data, workdir, checkpoint_seconds=1000, eval_every=10)
+    assert main(words) == 2 and "1.jpg was damaged" in capsys.readouterr().err and saved_steps(workdir) == [9]
+    assert main(words) == 2 and "other pictures" in capsys.readouterr().err
+
+
+def test_a_finished_run_without_its_model_is_no_success(finished, figures, tmp_path, capsys):
+    workdir = shutil.copytree(finished, tmp_path / "run")
+    (workdir / "model.safetensors").write_bytes(b"")
+    assert main(train_words(figures, workdir)) == 2 and "is damaged" in capsys.readouterr().err
 
 
 def test_nan_batches_are_skipped_and_a_long_row_of_them_stops_the_run(figures, tmp_path, monkeypatch, capsys):

@@ -11,7 +11,7 @@ import pytest
 
 from kbof_jax.cli.cluster import _detected
 from kbof_jax.datasets.figures import write_figures
-from tests.helpers import KBOF, assert_trees_close, last_state, log_of, small_flags, succeed, wait_for_step
+from tests.helpers import KBOF, STORED, assert_trees_close, last_state, log_of, small_flags, succeed, wait_for_step
 
 STEPS = 60
 SETTINGS = {"batch_size": 8, "accumulation": 2, "optimizer.average_decay": 0.9, "checkpoint_seconds": 0}
@@ -89,6 +89,8 @@ def test_evaluation_counts_each_example_once(alone, data, start, tmp_path):
     outputs(start([*words, tmp_path / "two"]), 0)
     for name in ("predictions.json", "metrics.json"):
         assert (tmp_path / "one" / name).read_text() == (tmp_path / "two" / name).read_text()
+    mixed = start([*words, tmp_path / "mixed"], [(), ("--model", STORED / "run_v1")])
+    assert all("hosts differ in weights" in text for text in outputs(mixed, 2))
 
 
 def test_a_job_outlives_a_signal_and_the_death_of_either_host(alone, data, start, tmp_path):
@@ -128,9 +130,17 @@ def test_hosts_that_were_started_differently_are_refused(data, start, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("nodes", "tasks", "visible", "takes_all"), [(2, 2, "0,1", True), (2, 4, "0,1", False), (2, 4, "1", True)]
+    ("settings", "takes_all"),
+    [
+        ("SLURM_STEP_NUM_NODES=2 SLURM_NTASKS=2", True),
+        ("SLURM_STEP_NUM_NODES=2 SLURM_NTASKS=2 JAX_LOCAL_DEVICE_IDS=1", False),
+        ("SLURM_STEP_NUM_NODES=2 SLURM_NTASKS=4 CUDA_VISIBLE_DEVICES=0,1", False),
+        ("SLURM_STEP_NUM_NODES=2 SLURM_NTASKS=4 CUDA_VISIBLE_DEVICES=1", True),
+        ("SLURM_STEP_NUM_NODES=2 SLURM_NTASKS=4 CUDA_VISIBLE_DEVICES=0,1 SLURM_GPUS_PER_TASK=2", True),
+        ("OMPI_COMM_WORLD_LOCAL_SIZE=1", True),
+        ("OMPI_COMM_WORLD_LOCAL_SIZE=8", False),
+    ],
 )
-def test_a_slurm_task_uses_every_gpu_that_is_its_own(monkeypatch, nodes, tasks, visible, takes_all):
-    for name, value in {"SLURM_STEP_NUM_NODES": nodes, "SLURM_NTASKS": tasks, "CUDA_VISIBLE_DEVICES": visible}.items():
-        monkeypatch.setenv(name, str(value))
+def test_a_task_uses_every_gpu_that_is_its_own(monkeypatch, settings, takes_all):
+    monkeypatch.setattr(os, "environ", dict(setting.split("=") for setting in settings.split()))
     assert _detected()["local_device_ids"] == ([] if takes_all else None)

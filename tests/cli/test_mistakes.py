@@ -23,6 +23,8 @@ MISTAKES = {
     "train --config.batch_size=1": "Try 2",
     "train --config.accumulation=3": "2 devices with config.accumulation=3 cannot share equally. Try 18",
     "train --config.accumulation=0": "Try 1",
+    "train --config.fixed_batch_stats=true": "Give a model as --init",
+    "train --hosts auto --host-index 1": "need --hosts N",
     "train --hosts two": "Give 'auto', or the number",
     "train --hosts 2 --host-index 2": "from 0 to 1",
     "train --hosts 2 --host-index 0 --coordinator localhost": "ADDRESS:PORT",

@@ -1,15 +1,22 @@
+import errno
+import resource
 import shutil
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from kbof_jax.core.checksum import checksum
 from kbof_jax.core.errors import UserError
 from kbof_jax.training import checkpoints
 from kbof_jax.training.checkpoints import Saver, restore, saved_steps
 from kbof_jax.training.method import Network, TrainState
 from tests.helpers import assert_trees_close
+
+# After a failure, TensorStore reports each array that was under way to a loop that Orbax has closed.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
 def state_at(step, size=20_000):
@@ -65,6 +72,37 @@ def test_another_network_is_refused_and_nothing_is_moved(tmp_path):
     assert saved_steps(tmp_path) == [2, 1]
 
 
+def test_a_failed_save_is_raised_with_its_cause_and_keeps_the_old_ones(tmp_path):
+    save(tmp_path, {step: state_at(step) for step in (1, 2)})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"step 3 was not saved \(File too large\)"):
+            save(tmp_path, {3: state_at(3, size=10**6)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert saved_steps(tmp_path) == [2, 1]
+    assert_trees_close(restore(tmp_path, [2], state_at(0))[0], state_at(2))
+
+
+def test_a_passing_failure_to_read_is_not_taken_for_damage(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ESTALE, "")
+
+    save(tmp_path, {step: state_at(step) for step in (1, 2)})
+    monkeypatch.setattr(checkpoints._Orbax, "load", fail)
+    with pytest.raises(OSError, match="step 2 cannot be read just now"):
+        restore(tmp_path, [2, 1], state_at(0))
+
+
+def test_a_save_is_due_sooner_before_a_validation(tmp_path, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(checkpoints, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    with closing(Saver(tmp_path, 0, 300)) as saver:
+        for now[0], due in ((29, [False, False]), (31, [False, True]), (301, [True, True])):
+            assert [saver.is_due(validating) for validating in (False, True)] == due
+
+
 def test_the_average_is_restored_or_begun_or_dropped(tmp_path):
     save(tmp_path, {1: state_at(1), 2: state_at(2).replace(average=state_at(7).trained)})
     without, with_one = (restore(tmp_path, [step], state_at(0))[0] for step in (1, 2))
@@ -87,7 +125,7 @@ def test_a_slow_disk_holds_up_no_step_and_gets_the_state_as_it_was(tmp_path, mon
 
 def test_hosts_whose_weights_differ_save_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("kbof_jax.core.hosts.count", lambda: 2)
-    monkeypatch.setattr("kbof_jax.core.hosts.gather", lambda _, own: [own, checkpoints.checksum(state_at(2))])
+    monkeypatch.setattr("kbof_jax.core.hosts.gather", lambda _, own: [own, checksum(state_at(2))])
     with pytest.raises(UserError, match="different weights at step 1"):
         save(tmp_path, {1: state_at(1)})
     assert not saved_steps(tmp_path)

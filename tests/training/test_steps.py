@@ -206,7 +206,9 @@ def test_remat_gives_the_same_step(state):
     networks = {name: getattr(METHOD, name).clone(remat=True) for name in ("generator", "discriminator")}
     step = jitted(train_step, replace(METHOD, **networks))
     assert_same_step(jitted(train_step)(state, BATCH, Phase()), step(state, BATCH))
-    assert "optimization_barrier" in step.lower(state, BATCH).as_text()
+    large = jax.tree.map(lambda rows: rows.repeat(16, axis=0), BATCH)
+    kept, recomputed = (own.lower(state, large).compile().memory_analysis() for own in (jitted(train_step), step))
+    assert recomputed.temp_size_in_bytes < kept.temp_size_in_bytes
 
 
 def test_the_average_follows_weights_and_statistics_and_leaves_training_alone(state):
