@@ -41,13 +41,16 @@ def report_memory(samples: np.ndarray, steps: int) -> None:
 
 def report_saves(samples: np.ndarray, saved: set[int], seconds: np.ndarray) -> None:
     """A save costs what the steps during it took beyond those before it. The last save holds up no step."""
+    if np.diff([0, *sorted(saved)[:-1]]).min(initial=len(seconds)) <= _NEIGHBOURS:
+        print(f"The {len(saved)} saves lie too close together to be timed.")
+        return
     costs, busy = [], set(samples[samples[:, 2] > 0, 0])
     for step in sorted(saved)[:-1]:
         end = step + 1
         while end + 1 in busy:
             end += 1
         during = seconds[step : end + 1]  # and one more, in which old checkpoints are deleted
-        costs.append(during.sum() - len(during) * np.median(seconds[max(1, step - _NEIGHBOURS) : step]))
+        costs.append(during.sum() - len(during) * np.median(seconds[step - _NEIGHBOURS : step]))
     listed = ", ".join(f"{cost:.2f}" for cost in costs)
     print(f"Saves took [{listed}] s from {seconds.sum():.0f} s of steps: {sum(costs) / seconds.sum():.2%}.")
 

@@ -108,4 +108,6 @@ def _agree(step: int, batch: Batch | str, signals: list[int], is_due: bool) -> t
     """What all hosts do before a step: stop if any one of them must, and save when the first says so."""
     own = [batch if isinstance(batch, str) else "", max(signals, default=0), is_due]
     faults, numbers, due = zip(*hosts.gather(f"step {step}", own, _LONGEST_WAIT_SECONDS), strict=True)
-    return UserError(max(faults)) if any(faults) else Interrupted(max(numbers)) if any(numbers) else None, due[0]
+    if any(faults):
+        return UserError(max(faults)), False
+    return (Interrupted(max(numbers)) if any(numbers) else None), due[0]

@@ -4,24 +4,23 @@ import logging
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from kbof_jax.core import hosts
 from kbof_jax.core.checksum import checksum
-from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.datasets.figures import write_figures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.unseen import leave_out, trained_on
 from kbof_jax.inference.top_down import TopDown
-from kbof_jax.media.marks import are_unchanged, join_marks, split_marks
+from kbof_jax.media.marks import join_marks
 from kbof_jax.pipeline.batches import blank_batch
 from kbof_jax.pipeline.plan import Plan
 from kbof_jax.training import checkpoints, run_folder, setup
 from kbof_jax.training.data import Pair, notes_of, open_data
 from kbof_jax.training.method import Method, TrainState, initial_state
 from kbof_jax.training.parallel import CompiledStep
+from kbof_jax.training.resuming import check_same_data, check_same_pictures, check_same_settings
 from kbof_jax.training.settings import Settings
 from kbof_jax.training.start import followed_model, load_start
 from kbof_jax.weights.model_file import Model, ModelInfo, load_info
@@ -67,12 +66,13 @@ class Run:
 
 def open_run(settings: Settings, workdir: Path, splits: Pair | None) -> tuple[Run, TrainState, int] | None:
     """The run in a locked folder, its state, and the number of steps already done; or None if it has finished."""
-    stored = run_folder.read_started_run(workdir, settings)
+    stored = run_folder.read_started_run(workdir)
     saved = hosts.from_first("listing checkpoints", lambda: checkpoints.saved_steps(workdir))
-    if not stored:
+    if stored:
+        check_same_settings(stored, workdir, settings)
+        check_same_data(stored, workdir, splits)
+    else:
         run_folder.write_config(workdir, settings)  # marks the folder as a run's before anything else goes into it
-    elif splits or stored["data"]:
-        _check_same_data(stored, workdir, splits)
     if stored and saved and saved[0] >= stored["steps"]:
         load_info(workdir)  # raises if the model is gone or cut short
         log.info(f"{workdir} has already finished its {saved[0]} steps.")
@@ -83,9 +83,9 @@ def open_run(settings: Settings, workdir: Path, splits: Pair | None) -> tuple[Ru
     if info is None:
         info = setup.describe_model(settings, splits[0] if splits else None, followed_model(settings))
     elif splits:
-        _check_same_pictures(splits[0], info.training_pictures, workdir)
+        check_same_pictures(splits[0], info.training_pictures, workdir)
         if stored and "validation_pictures" in stored:  # format 1 has none
-            _check_same_pictures(splits[1], stored["validation_pictures"], workdir)
+            check_same_pictures(splits[1], stored["validation_pictures"], workdir)
     if not saved:
         info, tensors = load_start(settings.init, info)
     training, validation = splits or _figures(settings, workdir)
@@ -124,25 +124,6 @@ def _announce(method: Method, plan: Plan, state: TrainState) -> None:
         f"{plan.batch_size} a step{parts}, in crops of {plan.crop_size[0]}x{plan.crop_size[1]}, on "
         f"{jax.device_count()} x {jax.devices()[0].device_kind}{spread} in {method.generator.arithmetic.operands}."
     )
-
-
-def _check_same_pictures(dataset: Dataset, known: str, workdir: Path) -> None:
-    same = are_unchanged((picture.mark for picture in dataset.subject_pictures), split_marks(known))
-    if changed := [
-        picture.path for picture, is_same in zip(dataset.subject_pictures, same, strict=True) if not is_same
-    ]:
-        raise UserError(
-            f"{workdir} holds a run on other pictures: {first_few(changed)} changed since it began. Restore them, or "
-            "choose another --workdir, with this one as --init."
-        )
-
-
-def _check_same_data(stored: dict[str, Any], workdir: Path, splits: Pair | None) -> None:
-    if stored["data_fingerprints"] != [split.fingerprint() for split in splits or ()]:
-        raise UserError(
-            f"{workdir} holds a run on other data: it began with {stored['data'] or 'generated figures'}, and the "
-            "labels now differ. Use the same labels, or choose another --workdir."
-        )
 
 
 def _figures(settings: Settings, workdir: Path) -> Pair:

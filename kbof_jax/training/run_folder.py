@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
-from flax.traverse_util import flatten_dict
 
 from kbof_jax.core import hosts
-from kbof_jax.core.errors import UserError, first_few
+from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import as_json, make_folder, read_json, write_atomically, write_json, write_together
 from kbof_jax.evaluation.report import METRICS_FILE, rank
 from kbof_jax.media.images import Pixels, encode_image
 from kbof_jax.training.checkpoints import CHECKPOINT_FOLDER, saved_steps
 from kbof_jax.training.logs import LOG_FILE
-from kbof_jax.training.settings import PLACES, Settings
+from kbof_jax.training.settings import Settings
 from kbof_jax.weights.model_file import MODEL_FILE, Model, ModelInfo, describe, encode_model, read_info
 
 FORMAT_VERSION = 2
@@ -28,18 +27,6 @@ FIGURES_FOLDER = "figures"
 _CONFIG_FILE = "config.json"
 _INFO_FILE = "model.json"
 _FILES = (_CONFIG_FILE, _INFO_FILE, MODEL_FILE, METRICS_FILE, LOG_FILE, PREVIEW_FILE, FIGURES_FOLDER, CHECKPOINT_FOLDER)
-# A resumed run may change these. All but `accumulation` leave its course as it is. Data is compared by fingerprint.
-_FREE_TO_CHANGE = {
-    *PLACES,
-    "category",
-    "eval_every",
-    "log_every",
-    "checkpoint_seconds",
-    "input.engine",
-    "accumulation",
-    "remat",
-    "optimizer.average_decay",
-}
 
 
 @contextmanager
@@ -81,8 +68,8 @@ def _check_shared(workdir: Path) -> None:
         raise UserError(f"{workdir} is not the folder that host 0 uses. Give a --workdir on storage that all share.")
 
 
-def read_started_run(workdir: Path, settings: Settings) -> dict[str, Any] | None:
-    """The `config.json` of the run that these settings continue, or None if the folder holds nothing to keep."""
+def read_started_run(workdir: Path) -> dict[str, Any] | None:
+    """The `config.json` of the run in this folder, or None if the folder holds nothing to keep."""
     path = workdir / _CONFIG_FILE
     stored = read_json(path) if path.exists() else None
     if not isinstance(stored, dict) or "run_format_version" not in stored:
@@ -97,20 +84,6 @@ def read_started_run(workdir: Path, settings: Settings) -> dict[str, Any] | None
         )
     if not saved_steps(workdir) and not (workdir / MODEL_FILE).exists():
         return None
-
-    old, new = Settings().flat() | flatten_dict(stored, sep="."), settings.flat()  # later settings default to off
-    resolved = {key for key in ("steps", "batch_size") if new[key] is None}  # the first start chose these
-    resolved |= {"steps"} if settings.minutes else set()
-    differences = [
-        f"{key} was {old.get(key)} and is now {value}"
-        for key, value in new.items()
-        if key not in _FREE_TO_CHANGE | resolved and old.get(key) != value
-    ]
-    if differences:
-        raise UserError(
-            f"{workdir} holds a run with other settings: {first_few(differences, 5)}. "
-            "Repeat its settings to resume it, or choose another --workdir."
-        )
     return stored
 
 
