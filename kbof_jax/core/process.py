@@ -47,6 +47,12 @@ def tune_process() -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+def release_free_memory() -> None:
+    """Give back the pages that a burst of work on many threads has left in their heaps. The main heap's top stays."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(2**62))
+
+
 def _keep_scratch_memory() -> None:
     """Make each step reuse the pages of the step before.
 

@@ -16,6 +16,7 @@ import numpy as np
 from kbof_jax.core import hosts
 from kbof_jax.core.checksum import checksum
 from kbof_jax.core.errors import UserError, first_few
+from kbof_jax.core.process import release_free_memory
 from kbof_jax.training.method import TrainState
 
 log = logging.getLogger(__name__)
@@ -86,6 +87,7 @@ class Saver:
         finally:
             for leftover in self._workdir.glob(f"{CHECKPOINT_FOLDER}/*.orbax-checkpoint-tmp*"):
                 shutil.rmtree(leftover, ignore_errors=True)  # or it would keep a full disk full
+        release_free_memory()
 
 
 def restore(workdir: Path, steps: list[int], like: TrainState) -> tuple[TrainState, int]:
