@@ -4,7 +4,9 @@ Messages go through JAX's coordinator and not through the devices. So a host can
 can be told why another has failed.
 """
 
+import ctypes
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
 from itertools import count as count_up
-from threading import Lock, Thread
+from threading import Lock
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from kbof_jax.core.errors import UserError
@@ -101,7 +103,7 @@ def together() -> Iterator[None]:
     job = _Job(jax.process_index(), jax.process_count(), global_state.client)
     token = _job.set(job)
     try:
-        with _watching(job):
+        with _explaining_aborts():
             try:
                 yield
                 gather("finishing")
@@ -128,47 +130,33 @@ def _exchange(task: str, value: Any, seconds: int, own_error: BaseException | No
 
     job, number = _job.get(), next(_rounds)
     message = msgpack_serialize([task, value])
-    with _or_abandon(own_error):
+    try:
         job.coordinator.key_value_set_bytes(f"kbof/{number}/{job.index:06}", message)
         job.coordinator.wait_at_barrier("kbof/exchange", 1000 * seconds)
         messages = sorted(job.coordinator.key_value_dir_get_bytes(f"kbof/{number}/"))
         job.coordinator.key_value_delete(f"kbof/{number - 1}/{job.index:06}")  # everyone has read it by now
+    except RuntimeError:
+        _abandon(f" This host's own error: {own_error}" if own_error else "")
     return [msgpack_restore(content) for _, content in messages]
 
 
 @contextmanager
-def _watching(job: _Job) -> Iterator[None]:
-    """Say so when a host is lost, even while the main thread hangs on a device.
-
-    A barrier fails once any host is lost. So a thread waits at one that the other side enters only at the end.
-    """
-
-    def wait(side: bool) -> None:
-        with _or_abandon():
-            job.coordinator.wait_at_barrier(f"kbof/watch/{side}", 1000 * _FOREVER)
-
-    watcher = Thread(target=wait, args=[job.index == 0], daemon=True)
-    watcher.start()
+def _explaining_aborts() -> Iterator[None]:
+    """JAX aborts the process once a host is lost, and has no hook for it. A Python handler would run too late."""
+    libc, handler = ctypes.CDLL(None), ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: _abandon())
+    libc.signal.argtypes, libc.signal.restype = [ctypes.c_int, ctypes.c_void_p], ctypes.c_void_p
+    previous = libc.signal(signal.SIGABRT, handler)
     try:
         yield
     finally:
-        wait(job.index != 0)
-        watcher.join()
+        libc.signal(signal.SIGABRT, previous)
 
 
-@contextmanager
-def _or_abandon(own_error: BaseException | None = None) -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError:
-        _abandon(f"{own_error} " if own_error else "")
-
-
-def _abandon(cause: str) -> NoReturn:
+def _abandon(cause: str = "") -> NoReturn:
     """Raising would not do: JAX is about to abort the process, and the main thread may never wake."""
-    _last_words.acquire()  # both threads may get here
+    _last_words.acquire()  # the main thread and JAX's may both get here
     try:
-        message = "Another host has stopped or cannot be reached; its output may say why. Start all hosts again."
-        print(f"kbof: error: {cause}{message}", file=sys.stderr, flush=True)
+        message = "Another host seems to have stopped, or cannot be reached. See its output, and start all again."
+        print(f"kbof: error: {message}{cause}", file=sys.stderr, flush=True)
     finally:
         os._exit(1)

@@ -83,6 +83,11 @@ def test_two_hosts_match_one_process(alone, data, start, tmp_path):
     assert len(list((tmp_path / "tensorboard").iterdir())) == 1
 
 
+def test_hosts_agree_on_the_steps_that_fit_the_minutes(data, start, tmp_path):
+    outputs(start([*train_words(data, tmp_path)[:-2], "--minutes", 0.15]), 0)
+    assert json.loads((tmp_path / "config.json").read_text())["steps"] == log_of(tmp_path)[-1]["step"]
+
+
 def test_evaluation_counts_each_example_once(alone, data, start, tmp_path):
     words = ["eval", "--model", alone, "--data", data, "--precision", "float32", "--out"]
     succeed(*words, tmp_path / "one")
@@ -104,8 +109,8 @@ def test_a_job_outlives_a_signal_and_the_death_of_either_host(alone, data, start
         wait_for_step(tmp_path, len(log_of(tmp_path)) + 10, (processes := start(words))[0])
         processes.pop(victim).kill()
         said = processes[0].communicate(timeout=120)[0]
-        assert processes[0].returncode != 0 and "Traceback" not in said
-        assert "Another host has stopped" in said or "another task died" in said  # JAX may abort before we can speak
+        assert processes[0].returncode == 1 and "Traceback" not in said
+        assert "kbof: error: Another host seems to have stopped" in said
 
     assert "Resuming after step" in succeed(*words).stderr  # on one device
     assert_same_run(tmp_path, alone)
