@@ -19,7 +19,8 @@ import jax
 import numpy as np
 from orbax.checkpoint import v1 as orbax
 
-from kbof_jax.weights.model_file import MODEL_FILE, load_model
+from kbof_jax.weights.model_file import load_model
+from kbof_jax.weights.model_info import MODEL_FILE
 
 _MOMENTS = ("start-up", "a save", "training", "a save", "a validation")
 _USABLE_SHARE = 0.8  # of the steps, so that the run cannot end before its last kill

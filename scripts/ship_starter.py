@@ -3,7 +3,8 @@
 import sys
 from dataclasses import replace
 
-from kbof_jax.weights.model_file import BUILT_IN, load_model, save_model
+from kbof_jax.weights.model_file import load_model, save_model
+from kbof_jax.weights.model_info import BUILT_IN
 
 # It scores higher on crops larger than those that it trained on; see docs/starter.md. No stored weight depends on this.
 INPUT_SIZE = (280, 210)

@@ -42,7 +42,6 @@ def main(photo: str, folder: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as out:
         command: list[str | Path] = [KBOF, "predict", "--out", out]
         report("The whole command", lambda: subprocess.run([*command, photo], check=True, capture_output=True), 5)
-        kbof_jax.tune_process()
         model = kbof_jax.load("starter")
         report("The photo, in a running process", lambda: model.predict(photo), 15)
         poses = model.predict(photo)

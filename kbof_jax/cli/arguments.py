@@ -10,7 +10,7 @@ from kbof_jax.core.errors import UserError
 TAKE_OVERRIDES = ("train", "check")
 
 _OVERRIDE = "--config."
-_MODEL = "'starter', a .safetensors file, or a run's folder"
+_MODEL = "'starter', a .safetensors or .onnx file, or a run's folder"
 _RECIPE = "a recipe's name, or a Python file with get_config()"
 
 _TRAIN_EXAMPLES = """\
@@ -56,6 +56,14 @@ examples:
   kbof import pose_hrnet_w32_256x192.pth --out hrnet_w32.safetensors
   kbof import epoch_210.pth --out mine.safetensors --convention udp --input-size 384x288
 """
+_EXPORT_EXAMPLES = """\
+The file goes from uint8 crops to keypoints and scores, and is checked against the JAX model before it is written.
+docs/exporting.md shows it running with ONNX Runtime alone.
+
+examples:
+  kbof export --model runs/finetune --out fish.onnx
+  kbof export --model runs/finetune --out fish-int8.onnx --int8 --data my-export
+"""
 _EVAL_EXAMPLES = """\
 examples:
   kbof eval --model runs/coco_w18 --data coco --out runs/coco_w18/eval
@@ -79,7 +87,14 @@ def add_predict(commands: Any) -> None:
     parser.add_argument("--flip-test", action="store_true", help="average with the mirrored crop: slower, a bit better")
     parser.add_argument("--no-drawings", action="store_true", help="write only poses.json and poses.csv")
     _add_prediction(parser)
-    _add_precision(parser, default="auto")
+
+
+def add_export(commands: Any) -> None:
+    parser = _add_command(commands, "export", "Write a model as one ONNX file.", _EXPORT_EXAMPLES)
+    parser.add_argument("--model", required=True, help="'starter', a .safetensors file, or a run's folder")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="the file to write")
+    parser.add_argument("--int8", action="store_true", help="smaller and faster; calibrated and scored on --data")
+    _add_data(parser, "--data")
 
 
 def add_import(commands: Any) -> None:
@@ -103,7 +118,7 @@ def add_train(commands: Any) -> None:
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--steps", type=int, metavar="N", help="fit the whole schedule into N steps")
     length.add_argument("--minutes", type=float, metavar="N", help="fit the whole run into about N minutes")
-    _add_precision(parser, default=None)
+    parser.add_argument("--precision", choices=("auto", "float32"), help="auto uses bfloat16 where the device has it")
     _add_hosts(parser)
 
 
@@ -138,11 +153,10 @@ def add_eval(commands: Any) -> None:
     parser.add_argument("--no-flip-test", action="store_true", help="do not average with the mirrored crop")
     parser.add_argument("--keep-trained-on", action="store_true", help="also score pictures that the model has learned")
     _add_prediction(parser)
-    _add_precision(parser, default="auto")
     _add_hosts(parser)
 
 
-COMMANDS = (add_predict, add_check, add_train, add_eval, add_import, add_prepare)
+COMMANDS = (add_predict, add_check, add_train, add_eval, add_export, add_import, add_prepare)
 
 
 def take_overrides(words: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
@@ -178,6 +192,12 @@ def _add_data(parser: argparse.ArgumentParser, name: str, **options: Any) -> Non
 
 def _add_prediction(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
+        "--precision",
+        choices=("auto", "bfloat16", "float32"),
+        default="auto",
+        help="auto (the default) takes the fastest form in which the model was scored; float32 is exact",
+    )
+    parser.add_argument(
         "--decoder",
         choices=("highest", "fields"),
         default="highest",
@@ -200,9 +220,3 @@ def _size(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"(\d+)\s*[xX,]\s*(\d+)", text.strip())):
         raise argparse.ArgumentTypeError(f"'{text}' is no height and width, as 256x192 is")
     return int(found[1]), int(found[2])
-
-
-def _add_precision(parser: argparse.ArgumentParser, default: str | None) -> None:
-    parser.add_argument(
-        "--precision", choices=("auto", "float32"), default=default, help="auto uses bfloat16 where the device has it"
-    )

@@ -82,7 +82,7 @@ def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
     from kbof_jax.core.checksum import checksum
     from kbof_jax.evaluation.evaluate import evaluate_model, joint_order
     from kbof_jax.evaluation.unseen import is_all_seen, trained_on
-    from kbof_jax.weights.model_file import BUILT_IN
+    from kbof_jax.weights.model_info import BUILT_IN
 
     source = options.boxes or "labels"
     if not dataset.labels.scored.any() and not options.out:
@@ -108,6 +108,7 @@ def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
     boxes = model.detector if source == "detect" else given
     flip_test = not options.no_flip_test
     if hosts.count() > 1:
-        facts = {"weights": checksum(model.top_down.weights), "labels": dataset.fingerprint(), "boxes": checksum(given)}
+        facts = {"weights": model.digest, "labels": dataset.fingerprint(), "boxes": checksum(given)}
+        facts["precision"] = model.top_down.route.precision
         hosts.require_same(facts | {f"--{name.replace('_', '-')}": vars(options)[name] for name in _SHARED_FLAGS})
     return evaluate_model(model.top_down, dataset, boxes, Path(source).name, flip_test, options.keep_trained_on)

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from kbof_jax.cli import arguments
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.process import tune_process
+from kbof_jax.core.process import tune_environment, tune_process
 
 
 class _Parser(argparse.ArgumentParser):
@@ -54,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.take_overrides(words) if words and words[0] in arguments.TAKE_OVERRIDES else ([], words)
         )
         options = parser.parse_args(words, argparse.Namespace(overrides=overrides, started=started))
-        tune_process()
+        (tune_process if options.command == "train" else tune_environment)()  # the others may never load JAX
         module = f"{options.command}_" if keyword.iskeyword(options.command) else options.command
         importlib.import_module(f"kbof_jax.cli.{module}").run(options)
     except UserError as error:

@@ -8,7 +8,7 @@ from kbof_jax.cli.recipe import choose_recipe
 from kbof_jax.evaluation.report import summarise
 from kbof_jax.training.loop import train
 from kbof_jax.training.run_folder import PREVIEW_FILE
-from kbof_jax.weights.model_file import MODEL_FILE
+from kbof_jax.weights.model_info import MODEL_FILE
 
 
 def run(options: Namespace) -> None:

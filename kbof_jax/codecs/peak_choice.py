@@ -1,6 +1,7 @@
 """Choosing among each joint's best peaks by the fields. This is our decoder; the paper gives none."""
 
-import flax.linen as nn
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,8 +22,9 @@ def choose_peaks(
 
     The limbs form loops, so that sum is maximised approximately, by max-product message passing.
     """
-    _, width, joints = heatmaps.shape
-    is_peak = heatmaps >= nn.max_pool(heatmaps, (3, 3), padding="SAME")
+    height, width, joints = heatmaps.shape
+    padded = jnp.pad(heatmaps, ((1, 1), (1, 1), (0, 0)), constant_values=-1e3)
+    is_peak = heatmaps >= reduce(jnp.maximum, (padded[y : y + height, x : x + width] for y, x in np.ndindex(3, 3)))
     heights, places = lax.top_k(jnp.where(is_peak, heatmaps, -1e3).reshape(-1, joints).T, _PEAKS)
     cells = jnp.stack(jnp.divmod(places, width)[::-1], axis=-1).astype(jnp.float32)
 
@@ -32,8 +34,13 @@ def choose_peaks(
     # A message runs along each limb in each direction; the second half are the first half reversed.
     senders, receivers = np.concatenate([first, second]), np.concatenate([second, first])
     links, messages = jnp.concatenate([links, links.mT]), jnp.zeros((len(senders), _PEAKS))
+    inbox = np.eye(joints, dtype=np.float32)[:, receivers]
+
+    def beliefs(messages: Array) -> Array:
+        return heights + jnp.matmul(inbox, messages, precision="highest")
+
     for _ in range(_ROUNDS):
-        offers = heights.at[receivers].add(messages)[senders] - jnp.roll(messages, len(limbs), axis=0)
+        offers = beliefs(messages)[senders] - jnp.roll(messages, len(limbs), axis=0)
         messages = (offers[:, :, None] + links).max(axis=1)
-    best = heights.at[receivers].add(messages).argmax(axis=1)
+    best = beliefs(messages).argmax(axis=1)
     return cells[np.arange(joints), best], heights[np.arange(joints), best]

@@ -5,6 +5,7 @@ import gc
 import mmap
 import os
 import platform
+import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,26 +26,52 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kbof"
 
 
+def is_cpu_only() -> bool:
+    """Whether JAX is sure to find no accelerator. It is not imported to ask, as that takes long."""
+    return os.environ.get("JAX_PLATFORMS") == "cpu" or not (find_spec("jax_plugins") or find_spec("libtpu"))
+
+
 @cache
+def cpu_features() -> frozenset[str]:
+    """As Linux lists them; none elsewhere."""
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(r"^(?:flags|Features)\s*:(.*)", cpuinfo.read_text() if cpuinfo.exists() else "", re.MULTILINE)
+    return frozenset(found[1].split() if found else ())
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_has_bfloat16() -> bool:
+    return "avx512_bf16" in cpu_features()
+
+
 def tune_process() -> None:
     """Set XLA's CPU flags, its compilation cache and the allocator. Call it before importing JAX.
 
     Anything that the environment already sets wins.
     """
+    tune_environment()
+    import jax  # only now, as it reads the environment
+
+    # A step then runs on the calling thread, whose heap is the one kept, and no queued step holds a second block.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+@cache
+def tune_environment() -> None:
+    """The part of `tune_process` that needs no JAX."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "xla"))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused by the input, and announced with a banner
     gc.set_threshold(100_000)  # importing and tracing make millions of objects, and little garbage
     # Some of the flags would reach a GPU's compiler too, and XLA reads them before it can be asked for its devices.
-    if os.environ.get("JAX_PLATFORMS") == "cpu" or not (find_spec("jax_plugins") or find_spec("libtpu")):
+    if is_cpu_only():
         os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
         if platform.libc_ver()[0] == "glibc":
             _keep_scratch_memory()
-
-    import jax  # only now, as it reads the environment
-
-    # A step then runs on the calling thread, whose heap is the one kept, and no queued step holds a second block.
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def release_free_memory() -> None:

@@ -36,7 +36,7 @@ def evaluate_model(
         "boxes": box_source,
         "flip_test": flip_test and predictor.can_flip,
         "decoder": predictor.decoder,
-        "precision": predictor.arithmetic.operands,
+        "precision": predictor.route.precision,
         "left_out_as_trained_on": None if keep_trained_on else int((~kept).sum()),
     }
     if dataset.format == "MPII":  # its results have a row for every person, so none is left out or suppressed there

@@ -5,7 +5,7 @@ from jaxtyping import Bool
 
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.media.marks import recognise, split_marks
-from kbof_jax.weights.model_file import ModelInfo
+from kbof_jax.weights.model_info import ModelInfo
 
 
 def trained_on(info: ModelInfo, dataset: Dataset) -> Bool[np.ndarray, " p"]:

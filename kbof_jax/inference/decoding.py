@@ -1,26 +1,17 @@
 """From a model's maps to joints and their scores, in the model's convention."""
 
-from typing import Literal, NamedTuple
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from kbof_jax.codecs.fields import limb_scores, unflip_fields
 from kbof_jax.codecs.heatmaps import decode_heatmaps, unflip_heatmaps
 from kbof_jax.codecs.imported_heatmaps import decode_classic, decode_udp, shift_classic
 from kbof_jax.codecs.peak_choice import choose_peaks
 from kbof_jax.core.skeleton import Skeleton
+from kbof_jax.inference.route import Decoder, Joints
 from kbof_jax.models.generator import Maps
-from kbof_jax.weights.model_file import ModelInfo
-
-Decoder = Literal["highest", "fields"]  # which of its peaks a joint takes
-
-
-class Joints(NamedTuple):
-    cells: Float[Array, "n j 2"]
-    scores: Float[Array, "n j"]
-    limb_scores: Float[Array, "n c"] | None  # None where the model has no fields
+from kbof_jax.weights.model_info import ModelInfo
 
 
 def decode_maps(maps: Maps, info: ModelInfo, flip_test: bool, decoder: Decoder) -> Joints:

@@ -12,14 +12,14 @@ from kbof_jax.core.crop import Boxes
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.poses import Poses
 from kbof_jax.core.typed import from_plain
-from kbof_jax.inference.decoding import Decoder
+from kbof_jax.inference.choice import choose_detector, choose_route
 from kbof_jax.inference.detector import Detector, DetectorSettings
+from kbof_jax.inference.route import Decoder, Precision
 from kbof_jax.inference.top_down import Scores, TopDown
 from kbof_jax.media.images import Pixels
 from kbof_jax.media.photos import as_pixels, list_photos, read_photo
-from kbof_jax.models.arithmetic import Precision, choose_arithmetic
 from kbof_jax.viz.skeletons import draw_poses
-from kbof_jax.weights.model_file import load_model
+from kbof_jax.weights.model_info import read_model_file
 
 Source = str | os.PathLike | np.ndarray
 
@@ -33,23 +33,23 @@ def load(
     detector_threshold: float = DetectorSettings.threshold,
     decoder: Decoder = "highest",
 ) -> "PoseModel":
-    """Load a built-in model by name, a `.safetensors` file, or a run's folder."""
+    """Load a built-in model by name, a `.safetensors` or `.onnx` file, or a run's folder."""
     detector = from_plain(DetectorSettings, {"size": detector_size, "threshold": detector_threshold}, "detector")
     precision = from_plain(Precision, precision, "precision")  # type: ignore[arg-type]
     decoder = from_plain(Decoder, decoder, "decoder")  # type: ignore[arg-type]
-    weights = load_model(model if isinstance(model, str) else Path(model))
-    return PoseModel(TopDown(weights, choose_arithmetic(precision), decoder), detector)
+    file = read_model_file(model if isinstance(model, str) else Path(model))
+    return PoseModel(file.digest, TopDown(*choose_route(file, precision), decoder), detector, precision)
 
 
 class PoseModel:
-    def __init__(self, top_down: TopDown, detector: DetectorSettings) -> None:
-        self.info, self.skeleton = top_down.info, top_down.info.skeleton
-        self.top_down, self._detector_settings = top_down, detector
+    def __init__(self, digest: str, top_down: TopDown, detector: DetectorSettings, precision: Precision) -> None:
+        self.digest, self.info, self.skeleton = digest, top_down.info, top_down.info.skeleton
+        self.top_down, self._detector_settings, self._precision = top_down, detector, precision
 
     @cached_property
     def detector(self) -> Detector:
         """Loaded when it is first needed."""
-        return Detector(self.top_down.arithmetic, self._detector_settings)
+        return Detector(choose_detector(self._precision), self._detector_settings)
 
     @overload
     def predict(self, source: list | tuple, boxes: Any = None, flip_test: bool = False) -> list[Poses]: ...

@@ -2,31 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from tqdm import tqdm
 
 from kbof_jax.core.crop import Affine, Boxes, align_windows, box_windows, grid_to_image, to_image, window_areas
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.poses import SURE_JOINT, Poses
-from kbof_jax.inference.decoding import Decoder, Joints, decode_maps
+from kbof_jax.inference.route import Decoder, Joints, Route
 from kbof_jax.media.crops import CropRequest, Crops, cut_crops, warp_smoothly
 from kbof_jax.media.images import Picture, Pixels
 from kbof_jax.metrics.suppression import suppress_duplicates
-from kbof_jax.models.arithmetic import Arithmetic
-from kbof_jax.models.fixed_weights import as_variables, fix_weights, without_adapters
-from kbof_jax.models.generator import Generator, normalise_pixels
-from kbof_jax.weights.model_file import Model, ModelInfo
+from kbof_jax.weights.model_info import ModelInfo
 
 Scores = Float[np.ndarray, " n"]
 
-_CPU_BATCH_PIXELS = 50_000
 _CROPS_CUT_TOGETHER = 32  # so that a picture is decoded once for all of its subjects
 _CLOSER_LOOKS, _BOX_OVER_JOINTS, _CLEARLY_SURER = 3, 1.2, 1.1
 
@@ -34,15 +26,10 @@ _CLOSER_LOOKS, _BOX_OVER_JOINTS, _CLEARLY_SURER = 3, 1.2, 1.1
 class TopDown:
     """A model, ready to predict."""
 
-    def __init__(self, model: Model, arithmetic: Arithmetic, decoder: Decoder = "highest") -> None:
-        self.info, self.arithmetic, self.decoder = model.info, arithmetic, decoder
-        self.has_fields = bool(self.info.generator.field_directions and self.info.skeleton.limbs)
-        if decoder == "fields" and not self.has_fields:
+    def __init__(self, info: ModelInfo, route: Route, decoder: Decoder = "highest") -> None:
+        self.info, self.route, self.decoder, self.batch_size = info, route, decoder, route.batch_size
+        if decoder == "fields" and not info.has_fields:
             raise UserError("This model has no fields to choose its peaks by. Use the decoder 'highest'.")
-        self.weights = fix_weights(model.variables, arithmetic)
-        # One fixed size, so nothing compiles twice. A CPU gains little from more than one full-size crop.
-        height, width = self.info.input_size
-        self.batch_size = max(1, min(32, _CPU_BATCH_PIXELS // (height * width))) if arithmetic.tuned_for_cpu else 16
 
     @property
     def can_flip(self) -> bool:
@@ -90,10 +77,6 @@ class TopDown:
         areas = window_areas(box_windows(poses.boxes, self.info.input_size))
         return suppress_duplicates(poses, areas, self.info.skeleton.sigmas)
 
-    def find_joints(self, crops: Crops, flip_test: bool) -> Joints:
-        options = flip_test and self.can_flip, self.decoder
-        return _find_joints(self.info, self.arithmetic, *options, self.weights, crops)
-
     def _windows(self, boxes: Boxes, grid: tuple[int, int]) -> Affine:
         return align_windows(box_windows(boxes, self.info.input_size), grid, self.info.convention)
 
@@ -103,27 +86,15 @@ class TopDown:
 
     def _poses(self, batches: Iterable[Crops], boxes: Boxes, box_scores: Scores, flip_test: bool) -> Poses:
         skeleton, map_size = self.info.skeleton, self.info.map_size
-        joints, limbs = len(skeleton.joints), np.zeros((0, len(skeleton.limbs))) if self.has_fields else None
-        found: list[tuple] = [(np.zeros((0, joints, 2)), np.zeros((0, joints)), limbs)]
-        for crops in batches:
-            padded = np.pad(crops, ((0, self.batch_size - len(crops)), (0, 0), (0, 0), (0, 0)))
-            found.append(tuple(jax.device_get(self.find_joints(padded, flip_test))))
-        cells, heights, limbs = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(boxes)], *found)
+        nothing = np.zeros((0, len(skeleton.joints), 2)), np.zeros((0, len(skeleton.joints)))
+        found = [Joints(*nothing, np.zeros((0, len(skeleton.limbs))))]
+        found += self.route.find_joints(batches, flip_test and self.can_flip, self.decoder)
+        cells, heights = np.concatenate([own.cells for own in found]), np.concatenate([own.scores for own in found])
+        limbs = np.concatenate([own.limb_scores for own in found]).clip(0, 1) if self.info.has_fields else None
         if not (np.isfinite(cells).all() and np.isfinite(heights).all()):
             raise UserError("The model predicts values that are not finite. Train it again with a lower learning rate.")
         joint_scores = heights.clip(0, 1)
         sure = joint_scores > SURE_JOINT
         scores = box_scores * (joint_scores * sure).sum(axis=1) / np.maximum(sure.sum(axis=1), 1)
         keypoints = to_image(cells, self._windows(boxes, map_size), map_size)
-        return Poses(keypoints, joint_scores, scores, boxes, None if limbs is None else limbs.clip(0, 1))
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _find_joints(
-    info: ModelInfo, arithmetic: Arithmetic, flip_test: bool, decoder: Decoder, weights: Any, crops: Array
-) -> Joints:
-    images = normalise_pixels(jnp.concatenate([crops, crops[:, :, ::-1]]) if flip_test else crops)
-    maps: Any = Generator(without_adapters(info.generator), info.skeleton, arithmetic).apply(
-        as_variables(weights), images
-    )
-    return decode_maps(maps, info, flip_test, decoder)
+        return Poses(keypoints, joint_scores, scores, boxes, limbs)

@@ -1,10 +1,11 @@
 """How a network computes on a device. Parameters, statistics and outputs are float32 under every choice."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import jax
+
+from kbof_jax.core.process import cpu_has_bfloat16
 
 Precision = Literal["auto", "float32"]
 
@@ -34,6 +35,5 @@ def choose_arithmetic(precision: Precision = "auto") -> Arithmetic:
 
 def _has_bfloat16(device: jax.Device) -> bool:
     if device.platform == "cpu":
-        cpuinfo = Path("/proc/cpuinfo")
-        return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+        return cpu_has_bfloat16()
     return device.platform == "tpu" or float(getattr(device, "compute_capability", 0)) >= 8

@@ -23,15 +23,19 @@ def attend(
 ) -> Float[Array, "n q c"]:
     """Scaled dot-product attention. Keys outside `real_keys` are padding."""
     queries, keys, values = (x.reshape(*x.shape[:2], heads, -1) for x in (queries, keys, values))
+    bias = None if real_keys is None else jnp.where(real_keys, 0.0, _NEVER)
     if arithmetic.tuned_for_cpu:
-        bias = None if real_keys is None else jnp.where(real_keys, 0.0, _NEVER)
         mixed = _cpu_attention(queries, keys, values, bias, arithmetic.bfloat16)
     else:
-        mask = None if real_keys is None else real_keys[:, None, None, :]
         with jax.default_matmul_precision("default" if arithmetic.bfloat16 else "highest"):
             q, k, v = (x.astype(arithmetic.operands) for x in (queries, keys, values))
-            mixed = jax.nn.dot_product_attention(q, k, v, mask=mask)
+            mixed = plain_attention(q, k, v, None if bias is None else bias[:, None, None, :])
     return mixed.reshape(*mixed.shape[:2], -1)
+
+
+@jax.jit  # this keeps its name in a trace, where the exporter finds it
+def plain_attention(queries: Array, keys: Array, values: Array, bias: Array | None) -> Array:
+    return jax.nn.dot_product_attention(queries, keys, values, bias)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))

@@ -20,6 +20,8 @@ def convolve(
     """
     size, groups = kernel.shape[0], x.shape[-1] // kernel.shape[2]
     if arithmetic.tuned_for_cpu:
+        if size == 1:
+            x, stride = x[:, ::stride, ::stride], 1
         if groups > 1 and (size, stride, kernel.shape[3]) == (3, 1, groups):
             return cpu_conv.depthwise(x, kernel, dilation)
         if groups == dilation == 1 and cpu_conv.supports(x, kernel, stride):

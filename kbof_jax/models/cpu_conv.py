@@ -63,6 +63,7 @@ def transposed_taps(kernel: Float[Array, "3 3 i o"]) -> Float[Array, "2 2 i 4*o"
     return taps[:, ::-1, :, ::-1].transpose(0, 2, 4, 1, 3, 5).reshape(2, 2, inputs, 4 * outputs)
 
 
+@partial(jax.jit, static_argnums=1)  # this keeps its name in a trace, where the exporter finds it
 def pixel_shuffle(x: Float[Array, "n h w c"], scale: int = 2) -> Float[Array, "n fine_h fine_w fewer_c"]:
     batch, height, width, _ = x.shape
     return x.reshape(batch, height, width, scale, -1).swapaxes(2, 3).reshape(batch, scale * height, scale * width, -1)

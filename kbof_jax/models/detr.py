@@ -15,8 +15,6 @@ from kbof_jax.models.initial import parameter
 from kbof_jax.models.layers import ConvNorm, Features, Mode, Repeat
 from kbof_jax.models.token_layers import LayerNorm, Linear, Tokens
 
-STRIDE = 32
-
 _EPSILON = 1e-5
 
 
@@ -49,7 +47,7 @@ class Detr(nn.Module):
     ) -> tuple[Float[Array, "n q classes"], Float[Array, "n q 4"]]:
         spec, mode, linear = self.spec, Mode(self.arithmetic), partial(Linear, self.arithmetic)
         features = ResNet(mode, spec, name="backbone")(images)
-        memory = linear(spec.width, name="project")(features).reshape(len(images), -1, spec.width)
+        memory = linear(spec.width, name="project")(features.reshape(len(images), -1, features.shape[-1]))
         positions, real = _sine_positions(real, spec.width).reshape(memory.shape), real.reshape(len(images), -1)
 
         encoder = partial(Layer, self.arithmetic, spec, False)

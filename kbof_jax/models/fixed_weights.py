@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -13,7 +12,7 @@ from kbof_jax.models.specs import GeneratorSpec, TransformerSpec
 
 
 def fix_weights(variables: dict[str, Any], arithmetic: Arithmetic) -> dict[str, Any]:
-    """One tree of all collections, on the device, with adapters merged and matrices at the products' precision."""
+    """One tree of all collections, with adapters merged and matrices at the products' precision."""
     flat = {path[1:]: np.asarray(tensor) for path, tensor in flatten_dict(variables).items()}
     for *layer, name in list(flat):
         if name == "adapter_down":
@@ -24,7 +23,7 @@ def fix_weights(variables: dict[str, Any], arithmetic: Arithmetic) -> dict[str, 
         if is_matrix and arithmetic.bfloat16:
             narrow = tensor.astype(jnp.bfloat16)
             flat[path] = narrow.view(np.uint16) if arithmetic.tuned_for_cpu else narrow  # see `packing`
-    return jax.device_put(unflatten_dict(flat), jax.local_devices()[0])
+    return unflatten_dict(flat)
 
 
 def as_variables(fixed: dict[str, Any]) -> dict[str, Any]:

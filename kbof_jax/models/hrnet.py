@@ -52,9 +52,7 @@ class Bottleneck(nn.Module):
         y = ConvNorm(self.mode, self.width, stride=self.stride, name="conv2")(y)
         y = ConvNorm(self.mode, 4 * self.width, size=1, relu=False, name="conv3")(y)
         if x.shape != y.shape:
-            x = ConvNorm(self.mode, 4 * self.width, size=1, relu=False, name="skip")(
-                x[:, :: self.stride, :: self.stride]
-            )
+            x = ConvNorm(self.mode, 4 * self.width, size=1, stride=self.stride, relu=False, name="skip")(x)
         return nn.relu(x + y)
 
 

@@ -55,16 +55,22 @@ _adapted.defvjp(_adapted_forward, _adapted_backward)
 
 
 def layer_norm(x: Float[Array, "*n c"], affine: Float[Array, "2 c"], epsilon: float, arithmetic: Arithmetic) -> Array:
-    def normalise(x: Array, affine: Array) -> Array:
-        centred = x - x.mean(axis=-1, keepdims=True)
-        return centred * lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + epsilon) * affine[0] + affine[1]
-
-    return _recomputed(normalise, arithmetic, x.astype(jnp.float32), affine)
+    return _recomputed(partial(layer_normalisation, epsilon=epsilon), arithmetic, x.astype(jnp.float32), affine)
 
 
 def gelu(x: Array, arithmetic: Arithmetic) -> Array:
-    # `jax.nn.gelu` goes through erfc, which takes twice as long on a CPU.
-    return _recomputed(lambda x: 0.5 * x * (1 + lax.erf(x * 0.5**0.5)), arithmetic, x.astype(jnp.float32))
+    return _recomputed(exact_gelu, arithmetic, x.astype(jnp.float32))
+
+
+@jax.jit  # this keeps its name in a trace, where the exporter finds it
+def layer_normalisation(x: Array, affine: Array, epsilon: float) -> Array:
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return centred * lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + epsilon) * affine[0] + affine[1]
+
+
+@jax.jit
+def exact_gelu(x: Array) -> Array:
+    return 0.5 * x * (1 + lax.erf(x * 0.5**0.5))  # `jax.nn.gelu` goes through erfc, which takes twice as long on a CPU
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))

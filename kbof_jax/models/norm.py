@@ -77,7 +77,7 @@ def _statistics(mean: Array, variance: Array) -> Array:
 def _apply(x: Array, affine: Array, statistics: Array, relu: bool) -> Array:
     (scale, bias), (mean, _, inverse) = affine, statistics
     y = (x - _over_cells(mean)) * _over_cells(scale * inverse) + bias
-    return (jnp.maximum(y, 0) if relu else y).astype(x.dtype)
+    return (nn.relu(y) if relu else y).astype(x.dtype)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))

@@ -15,6 +15,7 @@ Stages = Annotated[int, Within(1, 8)]
 Rank = Annotated[int, Within(0, 1024)]
 NeckScale = Annotated[int, Within(1, 7)]
 
+DETR_STRIDE = 32
 _HRNET_STRIDE = 4
 
 

@@ -1,6 +1,9 @@
 """The two ways from a coarse branch of HRNet to a finer one."""
 
+from functools import partial
+
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -14,6 +17,7 @@ from kbof_jax.models.layers import Features, Mode, normalise
 _BLUR_SIGMA = 3.0
 
 
+@partial(jax.jit, static_argnums=1)  # this keeps its name in a trace, where the exporter finds it
 def upsample_nearest(x: Features, doublings: int) -> Features:
     return jnp.repeat(jnp.repeat(x, 2**doublings, axis=1), 2**doublings, axis=2)
 

@@ -12,7 +12,7 @@ from kbof_jax.core.typed import Within
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
 from kbof_jax.models.initial import initial_variables
-from kbof_jax.weights.model_file import ModelInfo
+from kbof_jax.weights.model_info import ModelInfo
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from kbof_jax.core.checksum import checksum
 from kbof_jax.datasets.figures import write_figures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.unseen import leave_out, trained_on
+from kbof_jax.inference.jax_route import JaxRoute
 from kbof_jax.inference.top_down import TopDown
 from kbof_jax.media.marks import join_marks
 from kbof_jax.pipeline.batches import blank_batch
@@ -23,7 +24,8 @@ from kbof_jax.training.parallel import CompiledStep
 from kbof_jax.training.resuming import check_same_data, check_same_pictures, check_same_settings
 from kbof_jax.training.settings import Settings
 from kbof_jax.training.start import followed_model, load_start
-from kbof_jax.weights.model_file import Model, ModelInfo, load_info
+from kbof_jax.weights.model_file import Model
+from kbof_jax.weights.model_info import ModelInfo, load_info
 from kbof_jax.weights.torch_layers import fill
 
 log = logging.getLogger(__name__)
@@ -50,7 +52,7 @@ class Run:
         return self.settings.eval_every or default
 
     def predictor(self, model: Model) -> TopDown:
-        return TopDown(model, self.method.generator.arithmetic)
+        return TopDown(model.info, JaxRoute(model, self.method.generator.arithmetic))
 
     def write_config(self, steps: int) -> None:
         run_folder.write_config(

@@ -18,7 +18,8 @@ from kbof_jax.media.images import Pixels, encode_image
 from kbof_jax.training.checkpoints import CHECKPOINT_FOLDER, saved_steps
 from kbof_jax.training.logs import LOG_FILE
 from kbof_jax.training.settings import Settings
-from kbof_jax.weights.model_file import MODEL_FILE, Model, ModelInfo, describe, encode_model, read_info
+from kbof_jax.weights.model_file import Model, encode_model
+from kbof_jax.weights.model_info import MODEL_FILE, ModelInfo, describe, read_info
 
 FORMAT_VERSION = 2
 PREVIEW_FILE = "predictions.png"

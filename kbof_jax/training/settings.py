@@ -33,7 +33,7 @@ from kbof_jax.pipeline.batches import Engine
 from kbof_jax.pipeline.plan import Augmentation
 from kbof_jax.training.method import LossWeights
 from kbof_jax.training.optimizers import OptimizerSettings
-from kbof_jax.weights.model_file import Side, Sigma
+from kbof_jax.weights.model_info import Side, Sigma
 
 PLACES = ("data", "images", "skeleton")  # the same files may lie elsewhere on another host, or on another day
 

@@ -19,7 +19,7 @@ from kbof_jax.training.fitting import fit_input_size, fit_steps
 from kbof_jax.training.method import Method
 from kbof_jax.training.optimizers import make_optimizers
 from kbof_jax.training.settings import PLACES, Settings
-from kbof_jax.weights.model_file import ModelInfo
+from kbof_jax.weights.model_info import ModelInfo
 
 
 def choose_batch_size(settings: Settings, stored: int | None = None) -> int:

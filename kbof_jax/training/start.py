@@ -12,7 +12,8 @@ from kbof_jax.training.settings import Settings
 from kbof_jax.weights import hub
 from kbof_jax.weights.dinov2 import ENCODER, convert_dinov2, resize_positions
 from kbof_jax.weights.hrnet import convert_hrnet, infer_hrnet
-from kbof_jax.weights.model_file import Model, ModelInfo, load_info, load_model
+from kbof_jax.weights.model_file import Model, load_model
+from kbof_jax.weights.model_info import ModelInfo, load_info
 from kbof_jax.weights.torch_layers import Tensors, under, without_collections
 from kbof_jax.weights.transfer import Transfer, transfer_heads
 

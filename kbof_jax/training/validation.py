@@ -1,5 +1,6 @@
 """Scoring a run's weights, and keeping the best model."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -18,7 +19,8 @@ from kbof_jax.weights.model_file import Model
 
 def validate(run: Run, state: TrainState, step: int, logs: Logs) -> dict[str, float]:
     """Score the weights, and their average if there is one. The average counts only where it scores higher."""
-    models = {name: Model(run.info, jax.tree.map(np.array, own)) for name, own in state.candidates.items()}
+    info = replace(run.info, scored_in_bfloat16=run.method.generator.arithmetic.bfloat16)
+    models = {name: Model(info, jax.tree.map(np.array, own)) for name, own in state.candidates.items()}
     scores = {name: evaluate_model(run.predictor(model), run.validation).metrics for name, model in models.items()}
     better = max(scores, key=lambda name: rank(scores[name]))
     compared = len(scores) > 1

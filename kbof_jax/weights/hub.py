@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.numpy
@@ -13,19 +12,12 @@ from safetensors import SafetensorError
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.process import cache_folder
+from kbof_jax.weights.model_info import HubWeights
 from kbof_jax.weights.torch_layers import Source, Tensors
 
 log = logging.getLogger(__name__)
 
 _FILE = "model.safetensors"
-
-
-@dataclass(frozen=True)
-class HubWeights:
-    """Names a repository's weights by their content, as its main branch may move."""
-
-    repository: str
-    sha256: str
 
 
 def identify(repository: str) -> HubWeights:

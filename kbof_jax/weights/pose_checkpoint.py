@@ -15,7 +15,8 @@ from kbof_jax.core.typed import from_plain
 from kbof_jax.models.specs import GeneratorSpec, HeadSpec, HRNetSpec
 from kbof_jax.weights.hrnet import convert_hrnet, infer_hrnet
 from kbof_jax.weights.hub import read_tensors
-from kbof_jax.weights.model_file import Model, ModelInfo, assemble
+from kbof_jax.weights.model_file import Model, assemble
+from kbof_jax.weights.model_info import ModelInfo
 from kbof_jax.weights.torch_file import read_checkpoint
 from kbof_jax.weights.torch_layers import Source, collection_of, under
 

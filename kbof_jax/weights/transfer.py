@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kbof_jax.core.joint_names import match_joints
-from kbof_jax.weights.model_file import ModelInfo
+from kbof_jax.weights.model_info import ModelInfo
 from kbof_jax.weights.torch_layers import Tensors
 
 Channels = Sequence[Hashable]

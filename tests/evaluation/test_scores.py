@@ -20,7 +20,8 @@ from kbof_jax.metrics.suppression import suppress_duplicates
 from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.generator import Maps
 from kbof_jax.models.specs import HRNETS, GeneratorSpec
-from kbof_jax.weights.model_file import Model, ModelInfo
+from kbof_jax.weights.model_file import Model
+from kbof_jax.weights.model_info import ModelInfo
 from tests.helpers import STORED, perfect_results, read_labels, save_json
 
 SUMMARY = ("AP", "AP50", "AP75", "APM", "APL", "AR")

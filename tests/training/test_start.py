@@ -16,7 +16,8 @@ from kbof_jax.models.initial import initial_variables
 from kbof_jax.models.layers import Mode
 from kbof_jax.models.specs import HRNETS, GeneratorSpec
 from kbof_jax.training.start import load_start
-from kbof_jax.weights.model_file import ModelInfo, load_model
+from kbof_jax.weights.model_file import load_model
+from kbof_jax.weights.model_info import ModelInfo
 from kbof_jax.weights.torch_layers import fill, without_collections
 from tests.helpers import (
     STORED,

@@ -18,7 +18,7 @@ from kbof_jax.training.method import LossWeights, Method, Network, initial_state
 from kbof_jax.training.parallel import CompiledStep
 from kbof_jax.training.steps import Phase, discriminator_step, generator_step, train_step
 from kbof_jax.training.targets import make_images, make_targets
-from kbof_jax.weights.model_file import ModelInfo
+from kbof_jax.weights.model_info import ModelInfo
 from tests.helpers import assert_trees_close
 
 SIGMA, TUNED = 1.5, Arithmetic(tuned_for_cpu=True)

@@ -8,7 +8,8 @@ import safetensors.numpy
 import kbof_jax
 from kbof_jax.core.errors import UserError
 from kbof_jax.training.recipes import to_settings
-from kbof_jax.weights.model_file import BUILT_IN, load_model, save_model
+from kbof_jax.weights.model_file import load_model, save_model
+from kbof_jax.weights.model_info import BUILT_IN
 from tests.helpers import ASTRONAUT, STORED, assert_trees_close
 
 FILE = STORED / "run_v1" / "model.safetensors"

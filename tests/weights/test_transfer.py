@@ -8,7 +8,7 @@ from kbof_jax.core.skeleton import COCO, MPII, Skeleton
 from kbof_jax.models.generator import Generator
 from kbof_jax.models.initial import initial_variables
 from kbof_jax.models.specs import HRNETS, GeneratorSpec, HeadSpec
-from kbof_jax.weights.model_file import ModelInfo
+from kbof_jax.weights.model_info import ModelInfo
 from kbof_jax.weights.torch_layers import fill, without_collections
 from kbof_jax.weights.transfer import transfer_heads
 from tests.helpers import assert_trees_close

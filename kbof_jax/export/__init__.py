@@ -1,0 +1,1 @@
+"""JAX functions as ONNX graphs: writing them, quantising them and running them."""

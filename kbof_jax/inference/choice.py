@@ -1,0 +1,79 @@
+"""The fastest way to run each network on this machine, at a precision that is known to keep its accuracy."""
+
+from typing import TYPE_CHECKING
+
+import safetensors.numpy
+
+from kbof_jax.core.errors import UserError
+from kbof_jax.core.process import is_cpu_only
+from kbof_jax.inference.cpu_route import CpuRoute, cpu_detector
+from kbof_jax.inference.route import FindBoxes, Precision, Route
+from kbof_jax.weights.built_in import DETR, read_ranges
+from kbof_jax.weights.model_info import ModelFile, ModelInfo, read_safetensors
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from kbof_jax.models.arithmetic import Arithmetic
+
+
+def choose_route(file: ModelFile, precision: Precision) -> tuple[ModelInfo, Route]:
+    if file.is_onnx:
+        return _exported_route(file, precision)
+    info, ranges = read_safetensors(file)[0], read_ranges(file.digest) if precision == "auto" else None
+    bfloat16 = precision == "bfloat16" or (precision == "auto" and (info.scored_in_bfloat16 or bool(ranges)))
+    if arithmetic := _accelerator_arithmetic(bfloat16):
+        from kbof_jax.inference.jax_route import JaxRoute
+        from kbof_jax.weights.model_file import decode_model
+
+        return info, JaxRoute(decode_model(file), arithmetic)
+
+    def make_graph() -> "ModelProto":
+        from kbof_jax.inference.graphs import network_graph
+        from kbof_jax.weights.model_file import decode_model
+
+        return _quantised(network_graph(decode_model(file)), ranges)
+
+    return info, CpuRoute(info, (file.digest, ranges), make_graph, bfloat16, int8=bool(ranges))
+
+
+def choose_detector(precision: Precision) -> FindBoxes:
+    if arithmetic := _accelerator_arithmetic(precision != "float32"):
+        from kbof_jax.inference.jax_route import jax_detector
+
+        return jax_detector(arithmetic)
+    ranges = read_ranges(DETR.sha256) if precision == "auto" else None
+
+    def make_graph() -> "ModelProto":
+        from kbof_jax.inference.graphs import detector_graph
+
+        return _quantised(detector_graph(), ranges)
+
+    return cpu_detector((DETR.sha256, ranges), make_graph, bfloat16=precision != "float32")
+
+
+def _exported_route(file: ModelFile, precision: Precision) -> tuple[ModelInfo, Route]:
+    from kbof_jax.export.int8 import is_quantised
+    from kbof_jax.inference.onnx_file import read_exported
+
+    info, network = read_exported(file)
+    int8 = is_quantised(network)
+    if int8 and precision == "float32":
+        raise UserError(f"{file.path} holds int8 weights. For float32, give the model that it was exported from.")
+    bfloat16 = precision == "bfloat16" or (precision == "auto" and info.scored_in_bfloat16)
+    return info, CpuRoute(info, (file.digest,), lambda: network, bfloat16, int8)
+
+
+def _accelerator_arithmetic(bfloat16: bool) -> "Arithmetic | None":
+    if is_cpu_only():
+        return None
+    from kbof_jax.models.arithmetic import choose_arithmetic
+
+    arithmetic = choose_arithmetic("auto" if bfloat16 else "float32")
+    return None if arithmetic.tuned_for_cpu else arithmetic
+
+
+def _quantised(graph: "ModelProto", ranges: bytes | None) -> "ModelProto":
+    from kbof_jax.export.int8 import quantise
+
+    return quantise(graph, safetensors.numpy.load(ranges)) if ranges else graph

@@ -1,0 +1,73 @@
+"""The networks and decoders as ONNX graphs, in float32, for any batch and any size of photo."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from onnx import ModelProto
+
+from kbof_jax.core.crop import align_windows, grid_to_image
+from kbof_jax.export.translate import translate
+from kbof_jax.inference.decoding import decode_maps
+from kbof_jax.inference.networks import detector_weights, find_boxes, find_maps
+from kbof_jax.inference.route import Decoder, Joints
+from kbof_jax.models.arithmetic import Arithmetic
+from kbof_jax.models.fixed_weights import fix_weights
+from kbof_jax.models.generator import Maps
+from kbof_jax.models.specs import DETR_STRIDE
+from kbof_jax.weights.model_file import Model
+from kbof_jax.weights.model_info import ModelInfo
+
+_PLAIN = Arithmetic()
+_BATCH, _ROWS, _COLUMNS = jax.export.symbolic_shape("batch, rows, columns")
+
+
+def network_graph(model: Model) -> ModelProto:
+    """From `crops` to `heatmaps` and any `fields`."""
+    info, weights = model.info, fix_weights(model.variables, _PLAIN)
+
+    def last_maps(crops: Any) -> dict[str, Any]:
+        return {name: maps[-1] for name, maps in find_maps(info, _PLAIN, weights, crops)._asdict().items() if maps}
+
+    return translate(last_maps, crops=jax.ShapeDtypeStruct((_BATCH, *info.input_size, 3), np.uint8))
+
+
+def decoder_graph(info: ModelInfo, flip_test: bool, decoder: Decoder) -> ModelProto:
+    """From those maps to the parts of `Joints`."""
+    return _decoding(
+        info, flip_test, decoder, lambda joints: {k: v for k, v in joints._asdict().items() if v is not None}
+    )
+
+
+def keypoints_graph(info: ModelInfo) -> ModelProto:
+    """From those maps to `keypoints`, in the crop's pixels, and `scores`."""
+    ((to_crop,), (to_map,)) = (
+        grid_to_image(align_windows(np.eye(2, 3)[None], size, info.convention), size)
+        for size in (info.input_size, info.map_size)
+    )
+    scale = (to_map.diagonal() / to_crop.diagonal()).astype(np.float32)
+    shift = ((to_map[:, 2] - to_crop[:, 2]) / to_crop.diagonal()).astype(np.float32)
+    return _decoding(
+        info,
+        False,
+        "highest",
+        lambda found: {"keypoints": found.cells * scale + shift, "scores": found.scores.clip(0, 1)},
+    )
+
+
+def detector_graph() -> ModelProto:
+    weights = detector_weights(_PLAIN)
+    return translate(
+        lambda image, size: {"boxes": find_boxes(_PLAIN, weights, image, size)},
+        image=jax.ShapeDtypeStruct((1, DETR_STRIDE * _ROWS, DETR_STRIDE * _COLUMNS, 3), np.uint8),
+        size=jax.ShapeDtypeStruct((2,), np.int32),
+    )
+
+
+def _decoding(
+    info: ModelInfo, flip_test: bool, decoder: Decoder, outputs: Callable[[Joints], dict[str, Any]]
+) -> ModelProto:
+    batch = 2 * _BATCH if flip_test else _BATCH
+    inputs = {name: jax.ShapeDtypeStruct((batch, *shape), np.float32) for name, shape in info.map_shapes.items()}
+    return translate(lambda *maps: outputs(decode_maps(Maps(maps[:1], maps[1:]), info, flip_test, decoder)), **inputs)
