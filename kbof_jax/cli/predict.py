@@ -2,8 +2,7 @@
 
 import logging
 from argparse import Namespace
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +12,12 @@ from kbof_jax.cli.folders import new_folder
 from kbof_jax.cli.loading import load_pose_model
 from kbof_jax.core.errors import UserError, amount, first_few
 from kbof_jax.core.files import make_folder
+from kbof_jax.core.poses import Poses
 from kbof_jax.core.signals import Interrupted, deferred_signals
 from kbof_jax.datasets.photo_boxes import read_photo_boxes
 from kbof_jax.inference.pose_files import CSV_FILE, JSON_FILE, check_folder, open_pose_files
 from kbof_jax.media.drawings import drawing_paths, write_drawing
-from kbof_jax.media.images import Pixels
-from kbof_jax.media.photos import list_photos, read_photo
+from kbof_jax.media.photos import check_photo, list_photos, map_photos, read_photo
 from kbof_jax.viz.skeletons import draw_poses
 
 log = logging.getLogger(__name__)
@@ -35,24 +34,28 @@ def run(options: Namespace) -> None:
     make_folder(out)
 
     drawings, unread = drawing_paths(photos, out), []
+
+    def process(index: int) -> tuple[Poses, dict[str, object]] | UserError:
+        try:
+            pixels = read_photo(photos[index])
+        except UserError as error:
+            return error
+        boxes, scores = (options.boxes, None) if given is None else np.hsplit(given[index], [4])
+        poses = model.predict_pixels(pixels, boxes, None if scores is None else scores[:, 0], options.flip_test)
+        facts: dict[str, object] = {"width": pixels.shape[1], "height": pixels.shape[0]}
+        if not options.no_drawings:
+            write_drawing(drawings[index], draw_poses(pixels, poses, model.skeleton))
+            facts["drawing"] = drawings[index].name
+        return poses, facts
+
     with deferred_signals() as signals, open_pose_files(out, model.skeleton) as files:
-        readings = tqdm(_read_ahead(photos), total=len(photos), unit="photo", leave=False, disable=None)
-        for index, reading in enumerate(readings):
-            if signals:
-                break
-            try:
-                pixels = reading.result()
-            except UserError as error:
-                log.warning(str(error))
+        results = map_photos(process, takewhile(lambda _: not signals, range(len(photos))))
+        for index, result in enumerate(tqdm(results, total=len(photos), unit="photo", leave=False, disable=None)):
+            if isinstance(result, UserError):
+                log.warning(str(result))
                 unread.append(photos[index])
-                continue
-            boxes, scores = (options.boxes, None) if given is None else np.hsplit(given[index], [4])
-            poses = model.predict_pixels(pixels, boxes, None if scores is None else scores[:, 0], options.flip_test)
-            facts: dict[str, object] = {"width": pixels.shape[1], "height": pixels.shape[0]}
-            if not options.no_drawings:
-                write_drawing(drawings[index], draw_poses(pixels, poses, model.skeleton))
-                facts["drawing"] = drawings[index].name
-            files.add(str(photos[index]), poses, **facts)
+            else:
+                files.add(str(photos[index]), result[0], **result[1])
 
     drawn = [] if options.no_drawings else [drawings[0] if len(photos) == 1 else "a drawing of each photo"]
     print(f"Found {amount(files.people, 'pose')} in {amount(files.records, 'photo')}.")
@@ -70,18 +73,9 @@ def _check_any_readable(photos: list[Path]) -> None:
     errors = []
     for photo in photos:
         try:
-            read_photo(photo)
+            check_photo(photo)
             return
         except UserError as error:
             errors.append(error)
     others = f" Nor can the others be read: {first_few(photos[1:])}." if photos[1:] else ""
     raise UserError(f"{errors[0]}{others}")
-
-
-def _read_ahead(photos: list[Path]) -> Iterator[Future[Pixels]]:
-    with ThreadPoolExecutor(1) as pool:
-        current = pool.submit(read_photo, photos[0])
-        for photo in photos[1:]:
-            current, previous = pool.submit(read_photo, photo), current
-            yield previous
-        yield current

@@ -54,6 +54,8 @@ def tune_process() -> None:
     Anything that the environment already sets wins.
     """
     tune_environment()
+    if is_cpu_only() and platform.libc_ver()[0] == "glibc":
+        _keep_scratch_memory()
     import jax  # only now, as it reads the environment
 
     # A step then runs on the calling thread, whose heap is the one kept, and no queued step holds a second block.
@@ -62,7 +64,7 @@ def tune_process() -> None:
 
 @cache
 def tune_environment() -> None:
-    """The part of `tune_process` that needs no JAX."""
+    """The part of `tune_process` that is not for training alone."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "xla"))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused by the input, and announced with a banner
@@ -70,8 +72,6 @@ def tune_environment() -> None:
     # Some of the flags would reach a GPU's compiler too, and XLA reads them before it can be asked for its devices.
     if is_cpu_only():
         os.environ["XLA_FLAGS"] = f"{_XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}"
-        if platform.libc_ver()[0] == "glibc":
-            _keep_scratch_memory()
 
 
 def release_free_memory() -> None:
@@ -80,6 +80,7 @@ def release_free_memory() -> None:
         ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(2**62))
 
 
+@cache
 def _keep_scratch_memory() -> None:
     """Make each step reuse the pages of the step before.
 

@@ -20,6 +20,7 @@ from kbof_jax.export.runtimes import Compiled, Form, best_runtime
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_ENDING = ".kbof-compiled"
 _MOST_BYTES = 2 * 10**9
 _CHECKSUM_BYTES = 4
 
@@ -27,7 +28,7 @@ _CHECKSUM_BYTES = 4
 def load_compiled(key: tuple, make_graph: Callable[[], "ModelProto"], form: Form) -> Compiled:
     runtime = best_runtime()
     name = hashlib.sha256(ascii((key, form, runtime.identity, _code_digest())).encode()).hexdigest()
-    path = cache_folder() / "graphs" / name
+    path = Path(os.environ.get("KBOF_COMPILED") or cache_folder() / "graphs") / f"{name}{_ENDING}"
     program = _read(path)
     if program is None:
         program = runtime.compile(make_graph(), form)
@@ -51,10 +52,10 @@ def _write(path: Path, program: bytes) -> None:
     """The entries that were used longest ago make room."""
     path.parent.mkdir(parents=True, exist_ok=True)
     total = len(program)
-    for entry in sorted(path.parent.iterdir(), key=os.path.getmtime, reverse=True):
+    for entry in sorted(path.parent.glob(f"*{_ENDING}*"), key=os.path.getmtime, reverse=True):
         if (total := total + entry.stat().st_size) > _MOST_BYTES:
             entry.unlink()
-    own = path.with_suffix(f".{uuid.uuid4().hex}")  # several processes may write one entry at once
+    own = path.with_suffix(f"{_ENDING}.{uuid.uuid4().hex}")  # several processes may write one entry at once
     try:
         own.write_bytes(_checksum(program) + program)
         own.replace(path)

@@ -30,6 +30,7 @@ class Form:
 
 
 class Runtime(Protocol):
+    name: str
     has_bfloat16: bool
     identity: str  # all that a stored program depends on, besides its graph and form
 
@@ -50,7 +51,8 @@ class OpenVino:
         self._core = self._library.Core()
         self.has_bfloat16 = cpu_has_bfloat16()
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME")
-        self.identity = f"OpenVINO {self._library.__version__} {processor} {sorted(cpu_features())}"
+        self.name = f"OpenVINO {self._library.__version__.partition('-')[0]}"
+        self.identity = f"{self._library.__version__} {processor} {sorted(cpu_features())}"
 
     def compile(self, graph: "ModelProto", form: Form) -> bytes:
         from kbof_jax.export.int8 import is_quantised
@@ -95,7 +97,8 @@ class OpenVino:
 class OnnxRuntime:
     def __init__(self) -> None:
         self._library = import_onnxruntime()
-        self.has_bfloat16, self.identity = False, "ONNX Runtime"
+        self.has_bfloat16 = False
+        self.name = self.identity = f"ONNX Runtime {self._library.__version__}"
 
     def compile(self, graph: "ModelProto", form: Form) -> bytes:
         return graph.SerializeToString()

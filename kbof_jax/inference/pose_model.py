@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -17,7 +17,7 @@ from kbof_jax.inference.detector import Detector, DetectorSettings
 from kbof_jax.inference.route import Decoder, Precision
 from kbof_jax.inference.top_down import Scores, TopDown
 from kbof_jax.media.images import Pixels
-from kbof_jax.media.photos import as_pixels, list_photos, read_photo
+from kbof_jax.media.photos import as_pixels, list_photos, map_photos, read_photo
 from kbof_jax.viz.skeletons import draw_poses
 from kbof_jax.weights.model_info import read_model_file
 
@@ -45,11 +45,15 @@ class PoseModel:
     def __init__(self, digest: str, top_down: TopDown, detector: DetectorSettings, precision: Precision) -> None:
         self.digest, self.info, self.skeleton = digest, top_down.info, top_down.info.skeleton
         self.top_down, self._detector_settings, self._precision = top_down, detector, precision
+        self._detector: Detector | None = None
+        self._lock = Lock()
 
-    @cached_property
+    @property
     def detector(self) -> Detector:
         """Loaded when it is first needed."""
-        return Detector(choose_detector(self._precision), self._detector_settings)
+        with self._lock:
+            self._detector = self._detector or Detector(choose_detector(self._precision), self._detector_settings)
+        return self._detector
 
     @overload
     def predict(self, source: list | tuple, boxes: Any = None, flip_test: bool = False) -> list[Poses]: ...
@@ -70,9 +74,8 @@ class PoseModel:
         if len(each) != len(source):
             raise UserError(f"There are {len(source)} photos but {len(each)} lists of boxes. Give one for each.")
         checked = [_checked_boxes(own) for own in each]
-        return [
-            self.predict_pixels(_pixels(one), own, None, flip_test) for one, own in zip(source, checked, strict=True)
-        ]
+        jobs = zip(source, checked, strict=True)
+        return list(map_photos(lambda job: self.predict_pixels(_pixels(job[0]), job[1], None, flip_test), jobs))
 
     def predict_pixels(
         self, pixels: Pixels, boxes: Boxes | str | None, box_scores: Scores | None = None, flip_test: bool = False

@@ -1,8 +1,11 @@
 """Image files, as RGB uint8 arrays."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Lock
 from typing import NamedTuple
 
 import cv2
@@ -19,6 +22,7 @@ from kbof_jax.media.shards import Record, read_record
 Pixels = UInt8[np.ndarray, "_ _ 3"]
 
 MAX_PIXELS = 250_000_000
+_PILLOWS_LIMIT = Lock()
 
 
 @dataclass(frozen=True)
@@ -87,13 +91,20 @@ def read_picture(picture: Picture) -> Pixels:
 
 def inspect_images(paths: list[Path]) -> list[Header | str]:
     """For each file its header, or the reason why it is unusable."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # our own limit applies instead
-    try:
-        with ThreadPoolExecutor() as pool:
-            headers = pool.map(_inspect, paths)
-            return list(tqdm(headers, "Checking pictures", len(paths), leave=False, disable=None, delay=1))
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
+    with _without_pillows_limit(), ThreadPoolExecutor() as pool:
+        headers = pool.map(_inspect, paths)
+        return list(tqdm(headers, "Checking pictures", len(paths), leave=False, disable=None, delay=1))
+
+
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """Our own applies instead. Pillow's is one for the process, so callers take turns."""
+    with _PILLOWS_LIMIT:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def _inspect(path: Path) -> Header | str:

@@ -1,15 +1,18 @@
 """Finding and reading the photos that users bring. Unlike a data set's pictures, they are always turned upright."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from kbof_jax.core.errors import UserError
+from kbof_jax.core.process import core_count
+from kbof_jax.core.threads import Item, Result, map_ahead
 from kbof_jax.media.drawings import is_drawing
-from kbof_jax.media.images import MAX_PIXELS, Pixels, inspect_images, read_picture
+from kbof_jax.media.images import MAX_PIXELS, Picture, Pixels, inspect_images, read_picture
 
+_MOST_AT_ONCE = 8
 # HEIC cannot be read, but is listed so that such photos are reported instead of passed over.
 _HEIC = {".heic", ".heif"}
 _SUFFIXES = {
@@ -43,18 +46,24 @@ def is_photo(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
+def map_photos(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """A few photos are worked on at once, so that decoding, the networks and drawing overlap."""
+    return map_ahead(function, items, min(core_count(), _MOST_AT_ONCE))
+
+
 def read_photo(path: Path) -> Pixels:
+    picture = check_photo(path)
+    try:
+        return read_picture(picture)
+    except UserError as error:
+        raise _unreadable(path, "in a format that cannot be read") from error
+
+
+def check_photo(path: Path) -> Picture:
     (header,) = inspect_images([path])
-    if not isinstance(header, str):
-        try:
-            return read_picture(header._replace(mark=b"").picture(path, upright=True))  # it was only just inspected
-        except UserError:
-            header = "in a format that cannot be read"
-    if header == "missing":
-        raise UserError(f"{path} does not exist. Check the path.")
-    if path.suffix.lower() in _HEIC:
-        header = "in the HEIC format, which cannot be read"
-    raise UserError(f"{path} is {header}. Give a whole JPEG, PNG or WebP file within {MAX_PIXELS // 10**6} megapixels.")
+    if isinstance(header, str):
+        raise _unreadable(path, header)
+    return header._replace(mark=b"").picture(path, upright=True)  # it was only just inspected
 
 
 def as_pixels(array: np.ndarray) -> Pixels:
@@ -78,3 +87,13 @@ def _photos_below(folder: Path) -> Iterable[Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         yield from (path for path in paths if is_photo(path) and not is_drawing(path))
+
+
+def _unreadable(path: Path, reason: str) -> UserError:
+    if reason == "missing":
+        return UserError(f"{path} does not exist. Check the path.")
+    if path.suffix.lower() in _HEIC:
+        reason = "in the HEIC format, which cannot be read"
+    return UserError(
+        f"{path} is {reason}. Give a whole JPEG, PNG or WebP file within {MAX_PIXELS // 10**6} megapixels."
+    )

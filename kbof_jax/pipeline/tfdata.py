@@ -4,12 +4,13 @@ import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 
 from kbof_jax.core.crop import Size, grid_to_image
-from kbof_jax.media.crops import CropRequest, Crops
+from kbof_jax.media.crops import CropRequest, Crops, warp
 from kbof_jax.media.images import Picture, Pixels, read_encoded, read_picture
 
 _MARGIN = 4  # a partly decoded JPEG differs in its outer 2 pixels, and bilinear sampling reads one more
@@ -19,7 +20,7 @@ _SIGNATURE = (
     tf.TensorSpec([None], tf.int64),  # its key, by which Python finds it
     tf.TensorSpec([None], tf.bool),  # whether TensorFlow's decoder takes it
     tf.TensorSpec([None, 4], tf.int32),  # the part to decode: top, left, height, width
-    tf.TensorSpec([None, 8], tf.float32),  # from the crop to that part
+    tf.TensorSpec([None, 2, 3], tf.float64),  # from the crop to that part
 )
 
 
@@ -57,14 +58,9 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
             lambda: read_jpeg(path, key, part),
             lambda: (tf.numpy_function(read_part, [key, part], tf.uint8), tf.constant(0, tf.int64)),
         )
-        crop = tf.raw_ops.ImageProjectiveTransformV3(
-            images=tf.cast(tf.ensure_shape(pixels, [None, None, 3]), tf.float32)[None],  # uint8 would be truncated
-            transforms=transform[None],
-            output_shape=size,
-            fill_value=0.0,
-            interpolation="BILINEAR",
-        )
-        return tf.cast(crop[0] + 0.5, tf.uint8), key, fingerprint
+        # TensorFlow's own warp would take longer than decoding does.
+        crop = tf.numpy_function(partial(warp, size=size), [pixels, transform], tf.uint8, stateful=False)
+        return tf.ensure_shape(crop, [*size, 3]), key, fingerprint
 
     def check_files(keys: np.ndarray, fingerprints: np.ndarray) -> None:
         """TensorFlow has no SHA-256, so a file is checked in Python once, and again if its fingerprint changes."""
@@ -108,5 +104,5 @@ def _describe(request: CropRequest, size: Size) -> tuple[np.ndarray, ...]:
         np.array([id(picture) for picture in pictures], np.int64),
         np.array([picture.is_plain_jpeg for picture in pictures]),
         np.concatenate([start[:, ::-1], (end - start)[:, ::-1]], axis=1).astype(np.int32),
-        np.pad(matrices.reshape(-1, 6), ((0, 0), (0, 2))).astype(np.float32),
+        matrices,
     )

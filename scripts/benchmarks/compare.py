@@ -1,7 +1,8 @@
-"""Time HRNet-W32 training at 256x192 beside PyTorch. Each row is a process of its own, and the rows take turns."""
+"""Time training, prediction and the input beside PyTorch. Each row is a process of its own, and they take turns."""
 
 import argparse
 import json
+import math
 import os
 import platform
 import queue
@@ -9,25 +10,29 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).parent
+from suites import HERE, SUITES, Rows, Setting
+
 PEER_ENVIRONMENT = HERE.parents[1] / ".venv-peer"
-SHIPPED, BEST, BASELINE = "PyTorch as shipped", "PyTorch, channels-last", "kbof hrnet_w32_baseline"
+PEER_PACKAGES = ("torch", "torchvision", "timm", "opencv-python-headless")
 SECONDS_A_TURN = 3.0
+_MOST_GROWTH = 8
 
 
 class Row:
     """One worker process. It sleeps between its turns."""
 
-    def __init__(self, name: str, command: list[Any]) -> None:
+    def __init__(self, name: str, command: list[Any], cache: Path) -> None:
         self.name, self.steps_a_turn = name, 1
         self.rates: list[float] = []
         self.facts: dict[str, Any] = {}
         environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # the rows share one GPU
+        environment["KBOF_COMPILED"] = tempfile.mkdtemp(dir=cache)  # so that the first step includes compilation
         self.process: Any = subprocess.Popen(
             [str(word) for word in command], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
         )
@@ -57,92 +62,108 @@ class Row:
             raise SystemExit(f"{self.name} failed, with the error above.")
         self.facts |= result
         self.rates.append(self.steps_a_turn * batch_size / result["seconds"])
-        self.steps_a_turn = max(1, round(SECONDS_A_TURN * self.steps_a_turn / result["seconds"]))
+        self.steps_a_turn = max(1, round(self.steps_a_turn * min(_MOST_GROWTH, SECONDS_A_TURN / result["seconds"])))
+
+    def find_pace(self, batch_size: int) -> None:
+        """How many steps make a turn. It grows by stages, as a step whose batch is waiting takes no time."""
+        before = 0
+        while self.steps_a_turn >= _MOST_GROWTH * before:
+            before = self.steps_a_turn
+            self.take_turn(batch_size)
+        self.rates.clear()
+
+    def finish(self) -> None:
+        self.process.stdin.close()
+        self.facts |= self._results.get() or {}
+        self.process.wait()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("--data", type=Path, help="COCO labels and photos for the input (default: generated ones)")
     parser.add_argument("--peer-python", help="an interpreter with torch and timm (default: find or install one)")
-    parser.add_argument("--batch-size", type=int, help="default: 8 on a CPU, 64 on a GPU")
+    parser.add_argument("--batch-size", type=int, help="default: 64 on a GPU; on a CPU 8, and 32 for the input")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each row (default: 7)")
-    parser.add_argument("--max-seconds", type=float, default=560, help="leave out rows that would take longer")
+    parser.add_argument("--max-seconds", type=float, default=560, help="for each suite; slower rows are left out")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement here")
     options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"There is no suite {unknown.pop()}. Choose from: {', '.join(SUITES)}.")
 
-    peer = options.peer_python or find_peer()
-    deadline = time.monotonic() + options.max_seconds
-    device, processor, has_bfloat16 = describe_device()
-    batch_size = options.batch_size or (8 if device == "cpu" else 64)
-    commands = plan_rows(peer, device, has_bfloat16)
-    timing_seconds = (options.rounds + 1) * len(commands) * SECONDS_A_TURN
+    peer, (device, processor, has_bfloat16) = options.peer_python or find_peer(), describe_device()
+    measured, is_complete = {}, True
+    for name in options.suites or SUITES:
+        suite, deadline = SUITES[name], time.monotonic() + options.max_seconds
+        batch_size = options.batch_size or (suite.cpu_batch_size if device == "cpu" else 64)
+        with tempfile.TemporaryDirectory() as scratch:
+            setting = Setting(peer, device, has_bfloat16, options.data, Path(scratch))
+            rows, left_out = measure(suite.rows(setting), setting, batch_size, options.rounds, deadline)
+        print(f"\n{suite.title}, batch {batch_size}, on {processor}\n")
+        print_table(rows)
+        for row_name, reason in left_out.items():
+            print(f"\n{row_name}: not measured, as {reason}.")
+        is_complete &= not left_out
+        measured[name] = {row.name: row.facts | {"images_per_second": row.rates} for row in rows}
+        if options.json:
+            options.json.write_text(json.dumps({"processor": processor, "suites": measured}))
+    if device == "cpu":
+        print("\nHRNet-W32 training and prediction on one GPU: not measured, as JAX found none.")
+    raise SystemExit(not is_complete)
+
+
+def measure(
+    commands: Rows, setting: Setting, batch_size: int, rounds: int, deadline: float
+) -> tuple[list[Row], dict[str, str]]:
+    """The rows that were measured, and why each other one was not."""
+
+    def launch(name: str) -> Row:
+        return Row(name, [*commands[name], batch_size], setting.scratch)
 
     # On a GPU the rows compile side by side to save time. On a CPU that would distort their first steps.
-    launched = {name: Row(name, [*command, batch_size]) for name, command in commands.items() if device != "cpu"}
+    launched = {name: launch(name) for name in commands if setting.device != "cpu"}
     rows, left_out = [], {}
-    for name, command in commands.items():
+    for name in commands:
         print(f"Waiting for the first steps of: {name}", file=sys.stderr)
-        row = launched.get(name) or Row(name, [*command, batch_size])
-        if reason := row.become_ready(deadline - timing_seconds):
+        row = launched.get(name) or launch(name)
+        if reason := row.become_ready(deadline - (rounds + 1) * len(commands) * SECONDS_A_TURN):
             left_out[name] = reason
         else:
             rows.append(row)
-    for round_number in range(options.rounds + 1):
-        print(f"Round {round_number} of {options.rounds}", file=sys.stderr)
+    for row in rows:
+        row.find_pace(batch_size)
+    for round_number in range(1, rounds + 1):
+        print(f"Round {round_number} of {rounds}", file=sys.stderr)
         for row in rows:
             row.take_turn(batch_size)
     for row in rows:
-        del row.rates[0]  # round 0 only finds how many steps make a turn
-        row.process.communicate()
-
-    print(f"\nHRNet-W32 training, 256x192, batch {batch_size}, on {processor}\n")
-    print_table(rows)
-    for name, reason in left_out.items():
-        print(f"\n{name}: not measured, as {reason}.")
-    if options.json:
-        measured = {row.name: row.facts | {"images_per_second": row.rates} for row in rows}
-        options.json.write_text(json.dumps({"processor": processor, "batch_size": batch_size, "rows": measured}))
-    if SHIPPED in left_out or BASELINE in left_out:
-        raise SystemExit(1)
-
-
-def plan_rows(peer: str, device: str, has_bfloat16: bool) -> dict[str, list[Any]]:
-    theirs, ours = [peer, HERE / "peer.py"], [sys.executable, HERE / "ours.py"]
-    precision = "bfloat16" if has_bfloat16 else "float32"
-    rows = {
-        SHIPPED: [*theirs, "shipped", device],
-        BASELINE: [*ours, "hrnet_w32_baseline", "auto"],
-        BEST: [*theirs, f"tuned-{precision}", device],
-    }
-    if has_bfloat16:
-        rows[f"{BASELINE}, float32"] = [*ours, "hrnet_w32_baseline", "float32"]
-    rows["kbof coco_w32 (the whole method)"] = [*ours, "coco_w32", "auto"]
-    if device == "cuda":
-        rows[f"{BEST}, torch.compile"] = [*theirs, f"compiled-{precision}", device]
-    return rows
+        row.finish()
+    return rows, left_out
 
 
 def print_table(rows: list[Row]) -> None:
     """Medians over the rounds, with the least and greatest. Ratios are taken within each round."""
-    shipped = next((row for row in rows if row.name == SHIPPED), None)
     peers = [row for row in rows if row.name.startswith("PyTorch")]
+    shipped = next((row for row in peers if "channels-last" not in row.name), None)
     best = max(peers, key=lambda row: statistics.median(row.rates), default=None)
 
-    def spread(values: list[float]) -> str:
-        return f"{statistics.median(values):.2f} ({min(values):.2f}-{max(values):.2f})"
+    def spread(values: list[float], places: int) -> str:
+        return f"{statistics.median(values):.{places}f} ({min(values):.{places}f}-{max(values):.{places}f})"
 
     def ratio(row: Row, peer: Row | None) -> str:
-        return spread([a / b for a, b in zip(row.rates, peer.rates, strict=True)]) if peer else "not measured"
+        return spread([a / b for a, b in zip(row.rates, peer.rates, strict=True)], 2) if peer else "not measured"
 
-    print("| | Precision | Parameters | Images/s | x shipped | x best PyTorch | First step, s | Host memory, GB |")
-    print("|---" * 8 + "|")
+    print("| | Precision | Parameters, M | GFLOP | Images/s | x shipped | x best | First step, s | Memory, GB |")
+    print("|---" * 9 + "|")
     for row in rows:
         facts = row.facts
+        size = f"{facts['parameters'] / 1e6:.2f} | {facts['operations'] / 1e9:.1f}" if "parameters" in facts else " | "
         print(
-            f"| {row.name} | {facts['precision']} | {facts['parameters']:,} | {spread(row.rates)} "
+            f"| {row.name} | {facts.get('precision', '')} | {size} | {spread(row.rates, 1)} "
             f"| {ratio(row, shipped)} | {ratio(row, best)} | {facts['first_step_seconds']:.0f} "
-            f"| {facts['host_bytes'] / 1e9:.1f} |"
+            f"| {facts.get('host_bytes', math.nan) / 1e9:.1f} |"
         )
-    print("\n" + ", ".join(sorted({row.facts["library"] for row in rows})))
+    print("\n" + ", ".join(sorted({row.facts["library"] for row in rows if "library" in row.facts})), flush=True)
 
 
 def describe_device() -> tuple[str, str, bool]:
@@ -165,15 +186,13 @@ def describe_device() -> tuple[str, str, bool]:
 def find_peer() -> str:
     """An interpreter with torch and timm. Failing that, make one: torch stays out of the project's environment."""
     own = PEER_ENVIRONMENT / "bin" / "python"
-    probe = "import importlib.util as u, sys; sys.exit(not (u.find_spec('torch') and u.find_spec('timm')))"
+    probe = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, ('torch', 'timm'))))"
     for python in (sys.executable, "python3", *([str(own)] if own.exists() else [])):
         if subprocess.run([python, "-c", probe]).returncode == 0:
             return python
     print(f"Installing PyTorch and timm, several GB, into {PEER_ENVIRONMENT}", file=sys.stderr)
     subprocess.run([sys.executable, "-m", "venv", PEER_ENVIRONMENT], check=True)
-    if subprocess.run(
-        [own, "-m", "pip", "install", "--quiet", "--no-compile", "torch", "torchvision", "timm"]
-    ).returncode:
+    if subprocess.run([own, "-m", "pip", "install", "--quiet", "--no-compile", *PEER_PACKAGES]).returncode:
         raise SystemExit("PyTorch could not be installed. Name an interpreter that has it with --peer-python.")
     return str(own)
 

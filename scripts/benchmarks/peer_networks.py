@@ -1,11 +1,12 @@
 """Our networks in PyTorch, on timm's backbones. Each returns its maps, with the heatmaps last."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import timm
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn import attention, functional
+from torch.utils.flop_counter import FlopCounterMode
 
 _JOINTS, _FIELDS = 17, 76
 
@@ -84,3 +85,16 @@ class Head(nn.Module):
 def conv_norm(inputs: int, outputs: int, size: int = 1) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def describe(
+    parameters: list[Tensor], bfloat16: bool, step: Callable[[], object], batch_size: int
+) -> dict[str, object]:
+    with FlopCounterMode(display=False) as counter, attention.sdpa_kernel(attention.SDPBackend.MATH):
+        step()
+    return {
+        "parameters": sum(parameter.numel() for parameter in parameters),
+        "operations": counter.get_total_flops() / batch_size,
+        "precision": "bfloat16" if bfloat16 else "float32",
+        "library": f"PyTorch {torch.__version__}",
+    }

@@ -1,30 +1,32 @@
-"""Our side: the step that `kbof train` runs, from uint8 crops on the host to updated weights."""
+"""Our side of training: the step that `kbof train` runs, from uint8 crops on the host to updated weights."""
 
 import sys
-import time
+from functools import partial
 
 from worker import serve
 
 import kbof_jax
 
 
-def main(recipe: str, precision: str, batch_size: int) -> None:
-    started = time.perf_counter()
+def main(recipe: str, losses: str, batch_size: int) -> None:
     kbof_jax.tune_process()
     import jax
     import numpy as np
+    from counting import operations, parameters
 
     from kbof_jax.core.skeleton import COCO
+    from kbof_jax.models.arithmetic import Arithmetic
     from kbof_jax.pipeline.batches import Batch
     from kbof_jax.training import setup
     from kbof_jax.training.method import initial_state
     from kbof_jax.training.parallel import CompiledStep
     from kbof_jax.training.recipes import to_settings
-    from kbof_jax.training.steps import Phase
+    from kbof_jax.training.steps import Phase, train_step
 
     jax.config.update("jax_enable_compilation_cache", False)
     config = kbof_jax.load_recipe(recipe)
-    config.precision = precision
+    if losses == "supervised":
+        config.loss.adversarial_weight = 0.0
     settings = to_settings(config)
     info = setup.describe_model(settings, None)
     method = setup.make_method(settings, info, batch_size)
@@ -47,12 +49,16 @@ def main(recipe: str, precision: str, batch_size: int) -> None:
         if metrics["skipped"]:
             raise SystemExit("The step was not finite, so its time means nothing.")
 
-    facts: dict[str, object] = {
-        "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.generator.params)),
-        "precision": method.generator.arithmetic.operands,
-        "library": f"JAX {jax.__version__}",
-    }
-    serve(take_steps, facts, started)
+    def facts() -> dict[str, object]:
+        plain = setup.make_method(settings, info, batch_size, Arithmetic())
+        return {
+            "parameters": parameters(state.generator.params),
+            "operations": operations(jax.make_jaxpr(partial(train_step, plain))(state, batch)) / batch_size,
+            "precision": method.generator.arithmetic.operands,
+            "library": f"JAX {jax.__version__}",
+        }
+
+    serve(take_steps, facts)
 
 
 if __name__ == "__main__":
