@@ -3,6 +3,7 @@
 Usage: python scripts/calculate_budget.py [RECIPE ...], by default the paper's.
 """
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from benchmarks.counting import operations
 
 from kbof_jax import load_recipe
 from kbof_jax.models.arithmetic import Arithmetic
@@ -22,6 +22,24 @@ from kbof_jax.training.recipes import to_settings
 from kbof_jax.training.steps import train_step
 
 _BATCH = 8
+
+
+def operations(jaxpr: Any) -> float:
+    """Of the convolutions and matrix products, with a multiplication and an addition counted as two."""
+    total = 0.0
+    for equation in jaxpr.eqns:
+        numbers, name = equation.params.get("dimension_numbers"), equation.primitive.name
+        if name == "conv_general_dilated":
+            kernel = equation.invars[1].aval
+            terms = kernel.size / kernel.shape[numbers.rhs_spec[0]] / math.prod(equation.params["lhs_dilation"])
+            total += 2 * equation.outvars[0].aval.size * terms
+        elif name == "dot_general":
+            total += (
+                2 * equation.outvars[0].aval.size * math.prod(equation.invars[0].aval.shape[a] for a in numbers[0][0])
+            )
+        inner = [getattr(value, "jaxpr", value) for value in equation.params.values()]
+        total += equation.params.get("length", 1) * sum(operations(own) for own in inner if hasattr(own, "eqns"))
+    return total
 
 
 def size(tree: Any) -> int:

@@ -81,3 +81,12 @@ def dinov2_weights():
 @pytest.fixture(scope="session")
 def detr_weights():
     return _on_the_hub("facebook/detr-resnet-50")
+
+
+@pytest.fixture
+def by_example(monkeypatch):
+    """Makes tiny maps count as large, on any number of cores."""
+    from kbof_jax.models import cache_blocking
+
+    monkeypatch.setattr(cache_blocking, "_LARGE_EXAMPLE", 1)
+    monkeypatch.setattr(cache_blocking, "core_count", lambda: 2)

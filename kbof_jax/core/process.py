@@ -15,7 +15,7 @@ _XLA_FLAGS = (
     "--xla_cpu_prefer_vector_width=512 --xla_backend_optimization_level=2 --xla_llvm_disable_expensive_passes=true "
     "--xla_backend_extra_options="
     "xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer,xla_cpu_disable_new_fusion_emitters "
-    "--xla_disable_hlo_passes=cse_barrier_expander"  # without its barriers, remat saves no memory
+    "--xla_disable_hlo_passes=cse_barrier_expander"  # barriers keep transposes fast, and let remat save memory
 )
 # M_TRIM_THRESHOLD: never shrink the heap. M_TOP_PAD: nor other threads' heaps. M_MMAP_MAX: large blocks go there too.
 _MALLOC_OPTIONS = {-1: -1, -2: 64 * 2**20, -4: 0}

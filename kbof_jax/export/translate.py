@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import onnx
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from kbof_jax.export.graph import Graph, Value, describe_tensor
 from kbof_jax.export.operators import FUNCTIONS, PRIMITIVES
@@ -32,7 +32,7 @@ def _follow(graph: Graph, traced: ClosedJaxpr, inputs: Sequence[Value]) -> list[
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(np.asarray, traced.consts), *inputs], strict=True))
 
     def read(variable: Any) -> Value:
-        return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else known[variable]
+        return np.asarray(variable.val, variable.aval.dtype) if hasattr(variable, "val") else known[variable]
 
     for equation in jaxpr.eqns:
         results = _apply(graph, equation, [read(variable) for variable in equation.invars])
@@ -54,7 +54,8 @@ def _apply(graph: Graph, equation: JaxprEqn, inputs: list[Value]) -> Value | lis
 def _unroll(graph: Graph, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
     """A loop over stacked weights, as `Repeat` makes. Runtimes optimise little inside a loop."""
     body, carried = equation.params["jaxpr"], len(equation.outvars)
-    is_stacked = [a.aval.shape != b.aval.shape for a, b in zip(equation.invars, body.jaxpr.invars, strict=True)]
+    outer: list[Any] = list(equation.invars)
+    is_stacked = [a.aval.shape != b.aval.shape for a, b in zip(outer, body.jaxpr.invars, strict=True)]
     first_stacked = is_stacked.index(True)
     fixed, carry = inputs[: first_stacked - carried], inputs[first_stacked - carried : first_stacked]
     for weights in zip(*inputs[first_stacked:], strict=True):

@@ -1,8 +1,7 @@
 """Comparing an exported file, as ONNX Runtime runs it, with the JAX model."""
 
-from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import jax
@@ -62,11 +61,10 @@ def made_up_crops(info: ModelInfo) -> Crops:
     return np.stack([cv2.resize(grid, info.input_size[::-1], interpolation=cv2.INTER_CUBIC) for grid in grids])
 
 
-def _decode(info: ModelInfo, maps: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    joints = _decode_maps(Maps(maps[:1], maps[1:]), info, False, "highest")
-    map_window, crop_window = (
-        align_windows(np.eye(2, 3)[None], size, info.convention) for size in (info.map_size, info.input_size)
-    )
+def _decode(info: ModelInfo, maps: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    joints = _decode_maps(Maps(tuple(maps[:1]), tuple(maps[1:])), info, False, "highest")
+    whole = np.tile(np.eye(2, 3), (len(maps[0]), 1, 1))
+    map_window, crop_window = (align_windows(whole, size, info.convention) for size in (info.map_size, info.input_size))
     points = to_image(np.asarray(joints.cells), map_window, info.map_size)
     return to_grid(points, crop_window, info.input_size), np.asarray(joints.scores).clip(0, 1)
 

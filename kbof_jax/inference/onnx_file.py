@@ -70,7 +70,7 @@ def _skeleton(info: ModelInfo) -> dict[str, Any]:
 def _crop_rule(info: ModelInfo) -> dict[str, Any]:
     """Pixel p of a crop shows the photo at the box's centre + (p - centre) * step * padding * max(box / size)."""
     size = np.array(info.input_size[::-1])
-    (window,) = align_windows(np.diag([*size, 0])[None, :2], info.input_size, info.convention)
+    (window,) = align_windows(np.eye(2, 3)[None] * size[:, None], info.input_size, info.convention)
     step = window.diagonal() / size
     centre = (size - 1) / 2 - window[:, 2] / step
     return {"size": size.tolist(), "padding": BOX_PADDING, "centre": centre.tolist(), "step": step.tolist()}

@@ -4,7 +4,6 @@ XLA's own convolution computes in float32, and its kernel gradient is far slower
 untransposed product uses the bfloat16 instructions.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -12,9 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from kbof_jax.models.cache_blocking import by_example
 from kbof_jax.models.packing import pack, unpack
-
-_LARGE_MAP = 700  # cells
 
 
 def supports(x: Array, kernel: Array, stride: int) -> bool:
@@ -29,7 +27,9 @@ def dense(
     if stride == 2:  # products would be a little faster, but these layers are many and would compile much longer
         return _native(x, kernel, stride=2, padding=(1, 1))
     packed = pack(x, bfloat16)
-    return _product(packed, kernel[0, 0]) if len(kernel) == 1 else _sum_rows(_side_by_side(packed), kernel)
+    if len(kernel) == 1:
+        return _product(packed, kernel[0, 0])
+    return by_example(lambda own: (_sum_rows(_side_by_side(own), kernel), None), packed)[0]
 
 
 def _forward(x: Array, kernel: Array, stride: int, bfloat16: bool) -> tuple[Array, tuple[Array, Array]]:
@@ -38,12 +38,15 @@ def _forward(x: Array, kernel: Array, stride: int, bfloat16: bool) -> tuple[Arra
 
 def _backward(stride: int, bfloat16: bool, saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, kernel = saved
-    g = pack(gradient, bfloat16)
+    return by_example(partial(_gradients, kernel, stride), x, pack(gradient, bfloat16))
+
+
+def _gradients(kernel: Array, stride: int, x: Array, g: Array) -> tuple[Array, Array]:
     turned = kernel[::-1, ::-1].swapaxes(2, 3)
     if len(kernel) == 1:
         return _product(g, turned[0, 0]), _sum_over_cells(x, g).reshape(kernel.shape)
     if stride == 2:
-        spread = _native(gradient, transposed_taps(turned), stride=1, padding=(0, 1))
+        spread = _native(unpack(g).astype(jnp.float32), transposed_taps(turned), stride=1, padding=(0, 1))
         return pixel_shuffle(spread), _sum_over_cells(_halving_patches(x), g).reshape(kernel.shape)
     if x.shape[-1] > g.shape[-1]:  # transposing is the slow part, so leave it to the narrower operand
         kernel_gradient = _kernel_gradient(g, x)[::-1, ::-1].swapaxes(2, 3)
@@ -103,19 +106,9 @@ def _kernel_gradient(x: Array, g: Array) -> Array:
         return unpack(jnp.concatenate(rows).reshape(3 * inputs, -1))
 
     planes = x.reshape(-1, inputs).T
-    shifted = _unfused(shift, planes) if height * width >= _LARGE_MAP else shift(planes)
+    shifted = shift(lax.optimization_barrier(planes))  # a transpose is slow once it is fused into its reader
     taps = _product(shifted, _side_by_side(g).reshape(-1, 3 * g.shape[-1]))
     return taps.reshape(3, inputs, 3, -1)[:, :, ::-1].swapaxes(1, 2)
-
-
-def _unfused(function: Callable[[Array], Array], x: Array) -> Array:
-    """`function(x)`, with x computed apart: a transpose is several times slower once XLA has fused it into its reader.
-
-    XLA drops `optimization_barrier` on a CPU, but fuses nothing into a conditional. Its other branch is taken only
-    for a NaN, which it passes on.
-    """
-    result = jax.eval_shape(function, x)
-    return lax.cond(jnp.isnan(unpack(x[0, 0])), lambda _: jnp.full_like(result, jnp.nan), function, x)
 
 
 def _sum_over_cells(x: Array, g: Array) -> Array:

@@ -13,6 +13,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
+Shaped = jax.ShapeDtypeStruct | np.ndarray
+
 _INTERPOLATION = np.outer([0.5, 1, 0.5], [0.5, 1, 0.5]).astype(np.float32)
 
 # Repeated blocks are stacked on leading axes, so these look at trailing axes only.
@@ -43,11 +45,11 @@ def parameter(module: nn.Module, name: str, *shape: int) -> Array:
     return variable(module, "params", name, *shape).value
 
 
-def variable_shapes(module: nn.Module, *inputs: jax.ShapeDtypeStruct) -> PyTree:
+def variable_shapes(module: nn.Module, *inputs: Shaped) -> PyTree:
     return jax.eval_shape(lambda *arrays: module.init(jax.random.key(0), *arrays), *inputs)
 
 
-def initial_variables(module: nn.Module, random: np.random.Generator, *inputs: jax.ShapeDtypeStruct) -> PyTree:
+def initial_variables(module: nn.Module, random: np.random.Generator, *inputs: Shaped) -> PyTree:
     return jax.tree.map_with_path(
         lambda path, leaf: _START[path[-1].key](random.standard_normal(leaf.shape, np.float32)),
         variable_shapes(module, *inputs),

@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from kbof_jax.models.arithmetic import Arithmetic
+from kbof_jax.models.cache_blocking import by_example
 from kbof_jax.models.initial import variable
 from kbof_jax.models.packing import pack, unpack
 
@@ -100,12 +101,19 @@ def _backward(
 ) -> tuple[Array, Array]:
     """With z the normalised x and s the scale: dx = (s g - mean(s g) - z mean(s g z)) / deviation."""
     packed, affine, statistics = saved
-    x = unpack(packed).astype(gradients[0].dtype)
-    g = gradients[0].astype(jnp.float32)
-    if relu:
-        g = jnp.where(_apply(x, affine, statistics, relu=False) > 0, g, 0)
+
+    def read(packed: Array, gradient: Array) -> tuple[Array, Array]:
+        x, g = unpack(packed).astype(gradient.dtype), gradient.astype(jnp.float32)
+        return x, jnp.where(_apply(x, affine, statistics, relu=False) > 0, g, 0) if relu else g
+
+    def shares_of_means(*part: Array) -> tuple[None, Array]:
+        x, g = read(*part)
+        return None, scope.channel_means(g, g * x) * (len(x) / len(packed))
+
+    x, g = read(packed, gradients[0])
     (scale, _), (mean, _, inverse) = affine, statistics
-    mean_g, mean_gx = scope.channel_means(g, g * x)
+    in_parts = arithmetic.tuned_for_cpu and not scope.per_example
+    _, (mean_g, mean_gx) = (partial(by_example, shares_of_means) if in_parts else shares_of_means)(packed, gradients[0])
     means = jnp.stack([(mean_gx - mean * mean_g) * inverse, mean_g])
     shared_gz, shared_g = scope.share(means * scale)
     dx = (

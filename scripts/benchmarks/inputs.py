@@ -1,16 +1,20 @@
-"""Writes what the rows read: an untrained model, or the subjects of a data set for the peer's loader."""
+"""Writes what the rows read: untrained models, photos, and their subjects for the peer's loader."""
 
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from kbof_jax.cli.main import main
 from kbof_jax.datasets.figures import write_figures
 from kbof_jax.datasets.source import Source
 from kbof_jax.datasets.splits import open_for_training, read_for_training
+from kbof_jax.media.images import write_image
+from kbof_jax.media.photos import read_photo
 
 _FIGURES, _ENLARGEMENT, _GRAIN = 500, 4, 10
 
@@ -31,13 +35,19 @@ def write_model(recipe: str, path: str) -> None:
     save_model(Path(path), Model(info, variables))
 
 
+def write_int8(model: str, path: str) -> None:
+    figures = Path(path).with_name("figures")
+    write_figures(figures, 8, 4, seed=0)
+    raise SystemExit(main(["export", "--model", model, "--out", path, "--int8", "--data", str(figures)]))
+
+
 def write_photos(folder: str) -> None:
     """Generated figures, enlarged and given grain, so that their files are about as large as COCO's."""
     write_figures(Path(folder), _FIGURES, 2, seed=0)
     random = np.random.default_rng(0)
     for path in Path(folder).glob("*/*.jpg"):
-        pixels = cv2.resize(cv2.imread(str(path)), None, fx=_ENLARGEMENT, fy=_ENLARGEMENT)
-        cv2.imwrite(str(path), (pixels + random.normal(0, _GRAIN, pixels.shape)).clip(0, 255).astype(np.uint8))
+        pixels = cv2.resize(read_photo(path), None, fx=_ENLARGEMENT, fy=_ENLARGEMENT)
+        write_image(path, (pixels + random.normal(0, _GRAIN, pixels.shape)).clip(0, 255).astype(np.uint8))
     for path in Path(folder).glob("annotations/*.json"):
         labels = json.loads(path.read_text())
         for image, subject in zip(labels["images"], labels["annotations"], strict=True):
@@ -56,4 +66,10 @@ def write_subjects(data: str, path: str) -> None:
 
 
 if __name__ == "__main__":
-    {"model": write_model, "photos": write_photos, "subjects": write_subjects}[sys.argv[1]](*sys.argv[2:])
+    writers: dict[str, Callable[..., None]] = {
+        "model": write_model,
+        "int8": write_int8,
+        "photos": write_photos,
+        "subjects": write_subjects,
+    }
+    writers[sys.argv[1]](*sys.argv[2:])

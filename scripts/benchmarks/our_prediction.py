@@ -24,7 +24,7 @@ def main(name: str, precision: Any, batch_size: int) -> None:
 
     def facts() -> dict[str, object]:
         import jax
-        from counting import operations, parameters
+        from calculate_budget import operations
 
         from kbof_jax.export.runtimes import best_runtime
         from kbof_jax.inference.cpu_route import CpuRoute
@@ -35,7 +35,7 @@ def main(name: str, precision: Any, batch_size: int) -> None:
         generator = Generator(without_adapters(model.info.generator), model.skeleton)
         shapes = variable_shapes(generator, model.info.image_shape)
         return {
-            "parameters": parameters([shapes["params"], shapes.get("base")]),
+            "parameters": sum(leaf.size for leaf in jax.tree.leaves([shapes["params"], shapes.get("base")])),
             "operations": operations(jax.make_jaxpr(generator.apply)(shapes, model.info.image_shape)),
             "precision": route.precision,
             "library": best_runtime().name if isinstance(route, CpuRoute) else f"JAX {jax.__version__}",
@@ -45,4 +45,4 @@ def main(name: str, precision: Any, batch_size: int) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:3], int(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

@@ -12,7 +12,7 @@ def main(recipe: str, losses: str, batch_size: int) -> None:
     kbof_jax.tune_process()
     import jax
     import numpy as np
-    from counting import operations, parameters
+    from calculate_budget import operations
 
     from kbof_jax.core.skeleton import COCO
     from kbof_jax.models.arithmetic import Arithmetic
@@ -52,7 +52,7 @@ def main(recipe: str, losses: str, batch_size: int) -> None:
     def facts() -> dict[str, object]:
         plain = setup.make_method(settings, info, batch_size, Arithmetic())
         return {
-            "parameters": parameters(state.generator.params),
+            "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.generator.params)),
             "operations": operations(jax.make_jaxpr(partial(train_step, plain))(state, batch)) / batch_size,
             "precision": method.generator.arithmetic.operands,
             "library": f"JAX {jax.__version__}",

@@ -5,10 +5,12 @@ import os
 import sys
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from worker import serve
 
 WIDTH, HEIGHT, STRIDE, SIGMA = 192, 256, 4, 2
+WORKERS = os.cpu_count() or 1
 MIRROR = [0, *(joint + (1 if joint % 2 else -1) for joint in range(1, 17))]
 
 
@@ -28,14 +30,15 @@ def main(subjects_file: str, batch_size: int) -> None:
 
         def __getitem__(self, index: int) -> tuple[torch.Tensor, ...]:
             path, (x, y, width, height), joints = subjects[index]
-            pixels = cv2.cvtColor(cv2.imread(path, cv2.IMREAD_IGNORE_ORIENTATION | 1), cv2.COLOR_BGR2RGB)
+            read: Any = cv2.imread(path, cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+            pixels = cv2.cvtColor(read, cv2.COLOR_BGR2RGB)
             joints, centre = np.array(joints), np.array([x + width / 2, y + height / 2])
             if random.random() < 0.5:
                 pixels, joints = pixels[:, ::-1], joints[MIRROR]
                 joints[:, 0], centre[0] = pixels.shape[1] - 1 - joints[:, 0], pixels.shape[1] - 1 - centre[0]
             zoom = 1.25 * max(width / WIDTH, height / HEIGHT) * (1 + 0.25 * np.clip(random.normal(), -1, 1))
             degrees = 30 * np.clip(random.normal(), -2, 2) * (random.random() < 0.6)
-            matrix = cv2.getRotationMatrix2D(centre, degrees, 1 / zoom)
+            matrix = cv2.getRotationMatrix2D(centre.tolist(), degrees, 1 / zoom)
             matrix[:, 2] += (WIDTH / 2, HEIGHT / 2) - centre
             crop = cv2.warpAffine(pixels, matrix, (WIDTH, HEIGHT), flags=cv2.INTER_LINEAR)
 
@@ -52,14 +55,14 @@ def main(subjects_file: str, batch_size: int) -> None:
 
     cv2.setNumThreads(1)  # each worker has one core
     endless = torch.utils.data.RandomSampler(range(len(subjects)), num_samples=10**9)
-    options = {"sampler": endless, "num_workers": os.cpu_count(), "multiprocessing_context": "fork"}
+    options = {"sampler": endless, "num_workers": WORKERS, "multiprocessing_context": "fork"}
     batches = iter(torch.utils.data.DataLoader(Examples(), batch_size, **options))
 
     def take_steps(count: int) -> None:
         for _ in islice(batches, count):
             pass
 
-    serve(take_steps, lambda: {"library": f"PyTorch {torch.__version__}"}, lead_in=4 * os.cpu_count())
+    serve(take_steps, lambda: {"library": f"PyTorch {torch.__version__}"}, lead_in=4 * WORKERS)
 
 
 if __name__ == "__main__":

@@ -38,8 +38,8 @@ def _ours(work: str, *arguments: Any) -> list[Any]:
     return [sys.executable, HERE / f"our_{work}.py", *arguments]
 
 
-def _run(*words: Any) -> None:
-    subprocess.run([sys.executable, *words], check=True, stdout=sys.stderr)
+def _write(*words: Any) -> None:
+    subprocess.run([sys.executable, HERE / "inputs.py", *words], check=True, stdout=sys.stderr)
 
 
 def _training(setting: Setting) -> Rows:
@@ -59,12 +59,11 @@ def _finetuning(setting: Setting) -> Rows:
 def _prediction(setting: Setting) -> Rows:
     baseline, full = (setting.scratch / f"{name}.safetensors" for name in ("hrnet_w32_baseline", "coco_w32"))
     for model in (baseline, full):
-        _run(HERE / "inputs.py", "model", model.stem, model)
+        _write("model", model.stem, model)
     rows = _peer_rows(setting, "prediction", "hrnet") | {"hrnet_w32_baseline": _ours("prediction", baseline, "auto")}
     if setting.device == "cpu":
-        int8, figures = setting.scratch / "int8.onnx", setting.scratch / "figures"
-        _run("-c", f"from kbof_jax.datasets.figures import *; write_figures(Path({str(figures)!r}), 8, 4, 0)")
-        _run("-m", "kbof_jax", "export", "--model", baseline, "--out", int8, "--int8", "--data", figures)
+        int8 = setting.scratch / "int8.onnx"
+        _write("int8", baseline, int8)
         rows["hrnet_w32_baseline, exported with --int8"] = _ours("prediction", int8, "auto")
     return rows | {"coco_w32, the whole method": _ours("prediction", full, "auto")}
 
@@ -79,8 +78,8 @@ def _starter(setting: Setting) -> Rows:
 def _input(setting: Setting) -> Rows:
     data, subjects = setting.data or setting.scratch / "photos", setting.scratch / "subjects.json"
     if not setting.data:
-        _run(HERE / "inputs.py", "photos", data)
-    _run(HERE / "inputs.py", "subjects", data, subjects)
+        _write("photos", data)
+    _write("subjects", data, subjects)
     engines = {f"{engine} engine": _ours("input", data, engine) for engine in ("tfdata", "opencv")}
     return {"PyTorch DataLoader": [setting.peer, HERE / "peer_input.py", subjects]} | engines
 

@@ -129,15 +129,24 @@ def test_ctrl_c_keeps_the_photos_done(monkeypatch):
 
     from kbof_jax.cli import predict as command
 
-    monkeypatch.setattr(command, "write_drawing", lambda *_: signal.raise_signal(signal.SIGINT))
-    assert predict("in", "--out", "out") == 128 + signal.SIGINT
-    assert [len(part) for part in written()] == [1, 1]
+    drawn = []
+
+    def draw(path, _):
+        drawn.append(path.name)
+        if path.name == "a_poses.jpg":
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(command, "write_drawing", draw)
+    assert predict(*["in/a.jpg"] * 50, "--out", "out") == 128 + signal.SIGINT
+    records, rows = written()
+    assert 0 < len(records) == len(rows) < 50 and {record["drawing"] for record in records} == set(drawn)
 
 
-def test_the_defaults_find_a_person_without_tensorflow_or_pytorch(dinov2_weights, detr_weights):
+def test_the_defaults_find_a_person_without_tensorflow_pytorch_telemetry_or_later_jax(dinov2_weights, detr_weights):
     program = "import sys; from kbof_jax.cli.main import main; sys.exit(main())"
     command = [sys.executable, "-X", "importtime", "-c", program, "predict", "in/a.jpg"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
-    assert done.returncode == 0 and "jax" in imported and not imported & {"tensorflow", "torch"}
+    for unwanted in ({"tensorflow", "torch", "openvino_telemetry"}, {"jax", "flax", "onnx"}):
+        done = subprocess.run(command, capture_output=True, text=True)
+        imported = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+        assert done.returncode == 0 and "numpy" in imported and not imported & unwanted
     assert len(written("runs/predict")[0][0]["people"]) == 1

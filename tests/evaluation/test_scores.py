@@ -17,10 +17,8 @@ from kbof_jax.evaluation.evaluate import evaluate_model
 from kbof_jax.inference.decoding import decode_maps
 from kbof_jax.inference.top_down import TopDown
 from kbof_jax.metrics.suppression import suppress_duplicates
-from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.generator import Maps
 from kbof_jax.models.specs import HRNETS, GeneratorSpec
-from kbof_jax.weights.model_file import Model
 from kbof_jax.weights.model_info import ModelInfo
 from tests.helpers import STORED, perfect_results, read_labels, save_json
 
@@ -44,15 +42,19 @@ def score(evaluate, tmp_path):
     )
 
 
-class Oracle(TopDown):
-    """Puts perfect heatmaps in the place of the network's, for the plain and the mirrored crop."""
+class Oracle:
+    """A route that puts perfect heatmaps in the place of the network's, for the plain and the mirrored crop."""
+
+    precision, batch_size = "float32", 16
 
     def __init__(self, dataset):
-        info = ModelInfo(GeneratorSpec(HRNETS["w32"], fields="off"), dataset.skeleton, (256, 192), 2.0, "none")
-        super().__init__(Model(info, {}), Arithmetic())
+        self.info = ModelInfo(GeneratorSpec(HRNETS["w32"], fields="off"), dataset.skeleton, (256, 192), 2.0, "none")
         self.subjects, self.done = dataset.subjects, 0
 
-    def find_joints(self, crops, flip_test):
+    def find_joints(self, batches, flip_test, decoder):
+        return (self._find(crops, flip_test) for crops in batches)
+
+    def _find(self, crops, flip_test):
         subjects = self.subjects[np.arange(self.done, self.done + len(crops)) % len(self.subjects)]
         self.done += len(crops)
         upright, ones = box_windows(subjects.boxes, (256, 192)), np.ones(len(crops))
@@ -71,7 +73,8 @@ class Oracle(TopDown):
 @pytest.mark.parametrize(("data", "least"), [("figures", 1.0), ("coco_small", 0.97)])
 def test_perfect_heatmaps_reach_the_ceiling(request, data, least):
     dataset = check_subjects(open_for_evaluation(Source(request.getfixturevalue(data))))
-    metrics = evaluate_model(Oracle(dataset), dataset).metrics
+    oracle = Oracle(dataset)
+    metrics = evaluate_model(TopDown(oracle.info, oracle), dataset).metrics
     print(f"AP {metrics['AP']:.4f}")
     assert metrics["AP"] >= least and metrics["PCK"] >= least
 

@@ -1,3 +1,5 @@
+import copy
+
 import jax
 import numpy as np
 import pytest
@@ -6,7 +8,11 @@ from PIL import Image
 import kbof_jax
 from kbof_jax.core.poses import Poses
 from kbof_jax.core.skeleton import COCO
+from kbof_jax.inference.jax_route import JaxRoute
+from kbof_jax.inference.top_down import TopDown
+from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.viz.skeletons import draw_poses
+from kbof_jax.weights.model_file import load_model
 from tests.helpers import ASTRONAUT, STORED, astronaut, read_labels
 
 # Read off the picture by a model, to within about five pixels.
@@ -30,7 +36,7 @@ def test_paths_arrays_lists_and_folders_agree(small, tmp_path):
     assert poses.boxes.tolist() == [[0, 0, 512, 512]]
     for other in (small.predict(astronaut()), *small.predict([ASTRONAUT, astronaut()]), *small.predict(tmp_path)):
         np.testing.assert_array_equal(other.keypoints, poses.keypoints)
-    assert small.predict([]) == [] and "detector" not in vars(small)
+    assert small.predict([]) == [] and small._detector is None
 
 
 def test_a_subject_that_does_not_fill_its_picture_gets_a_closer_look(small, figures):
@@ -50,7 +56,11 @@ def test_no_boxes_give_no_poses(small):
     np.testing.assert_array_equal(small.draw(ASTRONAUT, poses), astronaut())
 
 
-def test_any_number_of_people_compiles_once_and_keeps_its_order(small, caplog):
+@pytest.mark.parametrize("through_jax", [False, True])
+def test_any_number_of_people_compiles_once_and_keeps_its_order(small, caplog, through_jax):
+    if through_jax:
+        small = copy.copy(small)
+        small.top_down = TopDown(small.info, JaxRoute(load_model(STORED / "run_v1"), Arithmetic()))
     boxes = np.random.default_rng(0).uniform(20, 250, (40, 4))
     first = small.predict(astronaut(), boxes=boxes[:1])
     with jax.log_compiles():

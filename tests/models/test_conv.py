@@ -25,8 +25,9 @@ def normal(*shape):
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])
-@pytest.mark.parametrize(("case", "size"), [*((case, (8, 6)) for case in CASES), ("3x3 widening", (32, 24))])
-def test_the_tuned_path_equals_lax_in_value_and_gradient(case, size, bfloat16):
+@pytest.mark.parametrize(("case", "batch"), [*((case, 3) for case in CASES), *((case, 4) for case in list(CASES)[1:5])])
+def test_the_tuned_path_equals_lax_in_value_and_gradient(case, batch, bfloat16, by_example):
+    """An even batch is taken one example at a time."""
     shape, stride, dilation = CASES[case]
 
     def reference(x, kernel):
@@ -41,7 +42,7 @@ def test_the_tuned_path_equals_lax_in_value_and_gradient(case, size, bfloat16):
             y, pull_back = jax.vjp(function, *arguments)
             return y, *pull_back(normal(*y.shape))
 
-        return jax.jit(both)(normal(3, *size, 4), normal(*shape))
+        return jax.jit(both)(normal(batch, 8, 6, 4), normal(*shape))
 
     tuned = value_and_gradients(lambda x, k: convolve(x, k, Arithmetic(bfloat16, tuned_for_cpu=True), stride, dilation))
     for ours, truth in zip(tuned, value_and_gradients(reference), strict=True):

@@ -37,7 +37,7 @@ FAULTS = {
     "empty": (lambda: b"", "damaged"),
     "a pickle": (lambda: pickle.dumps({"weights": 1}), "no safetensors file"),
     "foreign": (lambda: safetensors.numpy.save({"w": np.ones(1)}), "not a kbof model"),
-    "newer": (lambda: edited(lambda d, _: d.update(format_version=4)), "format 4.*Upgrade"),
+    "newer": (lambda: edited(lambda d, _: d.update(format_version=5)), "format 5.*Upgrade"),
     "senseless": (lambda: edited(lambda d, _: d.update(sigma="wide")), "sigma must be a number"),
     "bad pictures": (lambda: edited(lambda d, _: d.update(training_pictures="abc")), "training pictures"),
     "unbuildable": (lambda: edited(lambda d, _: d.update(input_size=[20, 20])), "cannot be built"),
@@ -70,3 +70,8 @@ def test_starter_is_small_and_is_the_network_of_its_recipe(dinov2_weights):
 def test_the_stored_model_of_format_3_keeps_its_flip_pairs():
     info = load_model(STORED / "model_v3.safetensors").info
     assert (info.skeleton.joints, info.skeleton.mirror_joints) == (("a", "b", "c"), (0, 2, 1))
+
+
+def test_the_stored_model_of_format_4_knows_the_precision_it_was_scored_in():
+    assert load_model(STORED / "model_v4.safetensors").info.scored_in_bfloat16
+    assert not load_model(STORED / "model_v3.safetensors").info.scored_in_bfloat16
