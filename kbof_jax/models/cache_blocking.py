@@ -17,7 +17,8 @@ _MOST_CORES = 4  # more would idle
 def by_example(function: Callable[..., tuple[Any, Any]], *arrays: Array) -> tuple[Any, Any]:
     """`function(*arrays)`, which gives a result for each example and a sum over them. Either may be None."""
     half, odd = divmod(len(arrays[0]), 2)
-    if odd or max(array.size for array in arrays) < 2 * half * _LARGE_EXAMPLE or core_count() > _MOST_CORES:
+    has_large_maps = any(array.ndim == 4 and array.size >= len(array) * _LARGE_EXAMPLE for array in arrays)
+    if odd or not has_large_maps or core_count() > _MOST_CORES:
         return function(*arrays)
     traced_once = jax.jit(function)
 
