@@ -1,6 +1,8 @@
 """The one attention that every transformer uses."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -52,7 +54,7 @@ def _forward(queries: Array, keys: Array, values: Array, bias: Array | None, bfl
         return _product(weights, v), weights
 
     q, k, v = (pack(x, bfloat16).swapaxes(1, 2) for x in (queries, keys, values))
-    mixed, weights = lax.map(one, (q, k.mT, v, bias))
+    mixed, weights = _each_example(one, (q, k.mT, v, bias), bfloat16)
     return mixed.swapaxes(1, 2), (q, k, v, weights, pack(mixed, bfloat16).swapaxes(1, 2))
 
 
@@ -66,11 +68,16 @@ def _backward(bfloat16: bool, saved: tuple, gradient: Array) -> tuple[Array, Arr
     mean = (gradient * unpack(mixed)).sum(axis=-1, keepdims=True).swapaxes(1, 2)
     g = pack(gradient, bfloat16).swapaxes(1, 2)
     # Transposed here, outside the loop: XLA widens a product that it has fused a transpose into.
-    g_queries, g_keys, g_values = lax.map(one, (q.mT, k, v.mT, weights, g, g.mT, mean))
+    g_queries, g_keys, g_values = _each_example(one, (q.mT, k, v.mT, weights, g, g.mT, mean), bfloat16)
     return g_queries.swapaxes(1, 2), g_keys.transpose(0, 3, 1, 2), g_values.transpose(0, 3, 1, 2), None
 
 
 _cpu_attention.defvjp(_forward, _backward)
+
+
+def _each_example(function: Callable[[tuple], Any], arrays: tuple, bfloat16: bool) -> Any:
+    """In float32, where no product can be widened, several share a turn of the loop and so run side by side."""
+    return lax.scan(lambda _, example: (None, function(example)), None, arrays, unroll=1 if bfloat16 else 4)[1]
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -60,10 +60,9 @@ class Dinov2(nn.Module):
 
         block = partial(self.mode.recomputed(Block), arithmetic, spec.heads)
         early = Repeat(self.mode, partial(block, True, 0), spec.frozen_blocks, name="frozen")(x)
-        tuned_blocks = spec.depth - spec.frozen_blocks
-        x = Repeat(self.mode, partial(block, spec.adapter_rank > 0, spec.adapter_rank), tuned_blocks, name="tuned")(
-            early
-        )
+        tuned = partial(block, spec.adapter_rank > 0, spec.adapter_rank)
+        is_large = self.mode.train and arithmetic == Arithmetic(tuned_for_cpu=True)  # bfloat16 keeps half as much
+        x = Repeat(self.mode, tuned, spec.depth - spec.frozen_blocks, is_large, name="tuned")(early)
         return LayerNorm(arithmetic, _EPSILON, name="norm")(x), early
 
 

@@ -6,6 +6,7 @@ from typing import Literal, TypeVar
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float
 
 from kbof_jax.models.arithmetic import Arithmetic
@@ -83,23 +84,25 @@ class Repeat(nn.Module):
     """Layers of one shape in a row, with their variables stacked on a leading axis.
 
     On a CPU this stays a loop, which compiles once and stops XLA from computing a chain of residual sums again for
-    each of its readers. Accelerators get it unrolled.
+    each of its readers. Accelerators get it unrolled. So does a CPU with `is_large`, as a loop copies all that it keeps
+    for the backward pass.
     """
 
     mode: Mode
     layer: Callable[..., nn.Module]
     count: int
+    is_large: bool = False
 
     @nn.compact
     def __call__(self, x: Carry) -> Carry:
         if self.count == 0:
             return x
         loop = nn.scan(
-            lambda layer, carry: (layer(carry), None),
+            lambda layer, carry: (lax.optimization_barrier(layer(carry)) if self.is_large else layer(carry), None),
             variable_axes={"params": 0, "batch_stats": 0, "base": 0},
             split_rngs={"params": True},
             length=self.count,
-            unroll=1 if self.mode.arithmetic.tuned_for_cpu else self.count,
+            unroll=1 if self.mode.arithmetic.tuned_for_cpu and not self.is_large else self.count,
             check_constancy_invariants=False,
         )
         return loop(self.layer(name="each"), x)[0]
