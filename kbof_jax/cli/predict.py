@@ -2,6 +2,7 @@
 
 import logging
 from argparse import Namespace
+from contextlib import ExitStack
 from itertools import takewhile
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from kbof_jax.core.signals import Interrupted, deferred_signals
 from kbof_jax.datasets.photo_boxes import read_photo_boxes
 from kbof_jax.inference.pose_files import CSV_FILE, JSON_FILE, check_folder, open_pose_files
 from kbof_jax.media.drawings import drawing_paths, write_drawing
-from kbof_jax.media.photos import check_photo, list_photos, map_photos, read_photo
+from kbof_jax.media.images import Pixels
+from kbof_jax.media.photos import check_photo, list_photos, map_photos, open_photo
 from kbof_jax.viz.skeletons import draw_poses
 
 log = logging.getLogger(__name__)
@@ -35,11 +37,17 @@ def run(options: Namespace) -> None:
 
     drawings, unread = drawing_paths(photos, out), []
 
-    def process(index: int) -> tuple[Poses, dict[str, object]] | UserError:
-        try:
-            pixels = read_photo(photos[index])
-        except UserError as error:
-            return error
+    def process(index: int) -> tuple[Poses, dict[str, object]] | UserError | None:
+        if signals:  # it was waiting for its turn
+            return None
+        with ExitStack() as stack:
+            try:
+                pixels = stack.enter_context(open_photo(photos[index]))
+            except UserError as error:
+                return error
+            return predict_and_draw(index, pixels)
+
+    def predict_and_draw(index: int, pixels: Pixels) -> tuple[Poses, dict[str, object]]:
         boxes, scores = (options.boxes, None) if given is None else np.hsplit(given[index], [4])
         poses = model.predict_pixels(pixels, boxes, None if scores is None else scores[:, 0], options.flip_test)
         facts: dict[str, object] = {"width": pixels.shape[1], "height": pixels.shape[0]}
@@ -54,8 +62,10 @@ def run(options: Namespace) -> None:
             if isinstance(result, UserError):
                 log.warning(str(result))
                 unread.append(photos[index])
-            else:
+            elif result:
                 files.add(str(photos[index]), result[0], **result[1])
+        if not files.records:  # empty tables would replace an earlier run's
+            raise Interrupted(signals[0]) if signals else UserError("No photo could be read, so nothing was written.")
 
     drawn = [] if options.no_drawings else [drawings[0] if len(photos) == 1 else "a drawing of each photo"]
     print(f"Found {amount(files.people, 'pose')} in {amount(files.records, 'photo')}.")
@@ -69,7 +79,7 @@ def run(options: Namespace) -> None:
 
 
 def _check_any_readable(photos: list[Path]) -> None:
-    """With nothing to read, say so before a model loads and before earlier results are replaced."""
+    """With nothing to read, say so before a model loads."""
     errors = []
     for photo in photos:
         try:

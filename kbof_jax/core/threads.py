@@ -15,10 +15,19 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads
     under_way: deque[Future[Result]] = deque()
     try:
         for item in items:
-            under_way.append(pool.submit(function, item))
+            under_way.append(_start(pool, function, item))
             if len(under_way) > 2 * threads:
                 yield under_way.popleft().result()
         while under_way:
             yield under_way.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _start(pool: ThreadPoolExecutor, function: Callable[[Item], Result], item: Item) -> Future[Result]:
+    try:
+        return pool.submit(function, item)
+    except RuntimeError:  # pools take no work once the main thread has ended, though the caller's may live on
+        done: Future[Result] = Future()
+        done.set_result(function(item))
+        return done

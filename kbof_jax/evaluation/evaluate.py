@@ -45,7 +45,8 @@ def evaluate_model(
         return Evaluation(dataset, predictions, metrics)
 
     if isinstance(boxes, Detector):
-        detections, protocol["detector"] = _detect(boxes, unseen), asdict(boxes.settings)
+        detections = _detect(boxes, unseen)
+        protocol |= {"detector": asdict(boxes.settings), "detector_precision": boxes.precision}
     elif boxes is None:
         detections = _label_boxes(unseen.subjects)
     else:

@@ -62,7 +62,7 @@ def quantise(model: ModelProto, ranges: Ranges) -> ModelProto:
 
 
 def is_quantised(model: ModelProto) -> bool:
-    return any(node.op_type == "QuantizeLinear" for node in model.graph.node)
+    return any(node.op_type.lower().endswith("quantizelinear") for node in model.graph.node)
 
 
 def _rounded_tensors(editor: Editor) -> dict[str, str]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from kbof_jax.core.errors import UserError
 from kbof_jax.core.process import core_count, cpu_features, cpu_has_bfloat16
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def best_runtime() -> Runtime:
 class OpenVino:
     def __init__(self) -> None:
         self._library = _import_openvino()
-        self._core = self._library.Core()
+        self._core, self._process = self._library.Core(), os.getpid()
         self.has_bfloat16 = cpu_has_bfloat16()
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME")
         self.name = f"OpenVINO {self._library.__version__.partition('-')[0]}"
@@ -58,6 +59,7 @@ class OpenVino:
         from kbof_jax.export.int8 import is_quantised
         from kbof_jax.export.rewrites import polynomial_gelu
 
+        self._refuse_fork()
         is_rounded = form.bfloat16 or is_quantised(graph)
         model = self._core.read_model((polynomial_gelu(graph) if is_rounded else graph).SerializeToString())
         if form.batch_size:
@@ -67,12 +69,14 @@ class OpenVino:
         return program.getvalue()
 
     def load(self, program: bytes, form: Form) -> Compiled:
+        self._refuse_fork()
         compiled = self._core.import_model(io.BytesIO(program), "CPU", self._options(form))
         idle: SimpleQueue[Any] = SimpleQueue()
         for _ in range(form.streams):
             idle.put(compiled.create_infer_request())
 
         def run(**inputs: np.ndarray) -> dict[str, np.ndarray]:
+            self._refuse_fork()
             request = idle.get()
             try:
                 request.start_async(inputs)
@@ -82,6 +86,14 @@ class OpenVino:
                 idle.put(request)
 
         return run
+
+    def _refuse_fork(self) -> None:
+        """A forked child would wait for ever on threads that it does not have."""
+        if os.getpid() != self._process:
+            raise UserError(
+                "This process was forked from one that had loaded a model, so it cannot predict. Start workers with "
+                "multiprocessing.get_context('spawn'), or load models only in the workers."
+            )
 
     @staticmethod
     def _options(form: Form) -> dict[str, Any]:

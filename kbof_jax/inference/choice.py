@@ -37,11 +37,12 @@ def choose_route(file: ModelFile, precision: Precision) -> tuple[ModelInfo, Rout
     return info, CpuRoute(info, (file.digest, ranges), make_graph, bfloat16, int8=bool(ranges))
 
 
-def choose_detector(precision: Precision) -> FindBoxes:
+def choose_detector(precision: Precision) -> tuple[FindBoxes, str]:
+    """With the lowest precision that its products use."""
     if arithmetic := _accelerator_arithmetic(precision != "float32"):
         from kbof_jax.inference.jax_route import jax_detector
 
-        return jax_detector(arithmetic)
+        return jax_detector(arithmetic), arithmetic.operands
     ranges = read_ranges(DETR.sha256) if precision == "auto" else None
 
     def make_graph() -> "ModelProto":
@@ -49,7 +50,7 @@ def choose_detector(precision: Precision) -> FindBoxes:
 
         return _quantised(detector_graph(), ranges)
 
-    return cpu_detector((DETR.sha256, ranges), make_graph, bfloat16=precision != "float32")
+    return cpu_detector((DETR.sha256, ranges), make_graph, precision != "float32", int8=bool(ranges))
 
 
 def _exported_route(file: ModelFile, precision: Precision) -> tuple[ModelInfo, Route]:

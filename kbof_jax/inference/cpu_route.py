@@ -28,7 +28,7 @@ class CpuRoute:
         self, info: ModelInfo, key: tuple, make_graph: Callable[[], "ModelProto"], bfloat16: bool, int8: bool
     ) -> None:
         bfloat16 = bfloat16 and best_runtime().has_bfloat16
-        self.precision = "int8" if int8 else "bfloat16" if bfloat16 else "float32"
+        self.precision = _lowest_precision(bfloat16, int8)
         self.batch_size = cpu_batch_size(info)
         streams = max(min(2, core_count()), core_count() // _CORES_A_STREAM)  # cores share one crop's work badly
         self._info, self._form = info, Form(bfloat16, self.batch_size, streams)
@@ -66,6 +66,13 @@ class CpuRoute:
         return self._decoders[flip_test, decoder]
 
 
-def cpu_detector(key: tuple, make_graph: Callable[[], "ModelProto"], bfloat16: bool) -> FindBoxes:
-    network = load_compiled(key, make_graph, Form(bfloat16 and best_runtime().has_bfloat16))
-    return lambda image, size: network(image=image, size=size)["boxes"]
+def cpu_detector(
+    key: tuple, make_graph: Callable[[], "ModelProto"], bfloat16: bool, int8: bool
+) -> tuple[FindBoxes, str]:
+    form = Form(bfloat16 and best_runtime().has_bfloat16)
+    network = load_compiled(key, make_graph, form)
+    return lambda image, size: network(image=image, size=size)["boxes"], _lowest_precision(form.bfloat16, int8)
+
+
+def _lowest_precision(bfloat16: bool, int8: bool) -> str:
+    return "int8" if int8 else "bfloat16" if bfloat16 else "float32"

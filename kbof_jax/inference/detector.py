@@ -32,8 +32,8 @@ class DetectorInputs(NamedTuple):
 
 
 class Detector:
-    def __init__(self, find_boxes: FindBoxes, settings: DetectorSettings) -> None:
-        self._find_boxes, self.settings = find_boxes, settings
+    def __init__(self, find_boxes: FindBoxes, precision: str, settings: DetectorSettings) -> None:
+        self._find_boxes, self.precision, self.settings = find_boxes, precision, settings
 
     def find_people(self, pixels: Pixels) -> tuple[Boxes, Float[np.ndarray, " n"]]:
         """Their boxes and scores, best first."""

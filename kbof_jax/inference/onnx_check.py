@@ -33,7 +33,7 @@ class Agreement(NamedTuple):
 def check_exported(file: ModelFile, model: Model, crops: Crops) -> Agreement:
     """Refuses a float32 file that differs. It runs on batches of two sizes."""
     info, plain, runtime = model.info, Arithmetic(), OnnxRuntime()
-    with jax.default_device(jax.devices("cpu")[0]):  # accelerators round float32 products
+    with jax.default_matmul_precision("highest"):  # accelerators would round float32 products
         expected = jax.jit(partial(find_maps, info, plain))(fix_weights(model.variables, plain), crops)
     expected_maps = [np.asarray(maps[-1]) for maps in expected if maps]
     found_maps = list(runtime.load(read_exported(file)[1].SerializeToString(), Form())(crops=crops).values())

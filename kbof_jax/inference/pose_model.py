@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from threading import Lock
 from typing import Any, Literal, overload
@@ -17,7 +18,7 @@ from kbof_jax.inference.detector import Detector, DetectorSettings
 from kbof_jax.inference.route import Decoder, Precision
 from kbof_jax.inference.top_down import Scores, TopDown
 from kbof_jax.media.images import Pixels
-from kbof_jax.media.photos import as_pixels, list_photos, map_photos, read_photo
+from kbof_jax.media.photos import as_pixels, list_photos, map_photos, open_photo, read_photo
 from kbof_jax.viz.skeletons import draw_poses
 from kbof_jax.weights.model_info import read_model_file
 
@@ -52,7 +53,7 @@ class PoseModel:
     def detector(self) -> Detector:
         """Loaded when it is first needed."""
         with self._lock:
-            self._detector = self._detector or Detector(choose_detector(self._precision), self._detector_settings)
+            self._detector = self._detector or Detector(*choose_detector(self._precision), self._detector_settings)
         return self._detector
 
     @overload
@@ -74,8 +75,13 @@ class PoseModel:
         if len(each) != len(source):
             raise UserError(f"There are {len(source)} photos but {len(each)} lists of boxes. Give one for each.")
         checked = [_checked_boxes(own) for own in each]
-        jobs = zip(source, checked, strict=True)
-        return list(map_photos(lambda job: self.predict_pixels(_pixels(job[0]), job[1], None, flip_test), jobs))
+
+        def predict_one(index: int) -> Poses:
+            own = source[index]
+            with open_photo(Path(own)) if isinstance(own, str | os.PathLike) else nullcontext(_pixels(own)) as pixels:
+                return self.predict_pixels(pixels, checked[index], flip_test=flip_test)
+
+        return list(map_photos(predict_one, range(len(source))))
 
     def predict_pixels(
         self, pixels: Pixels, boxes: Boxes | str | None, box_scores: Scores | None = None, flip_test: bool = False

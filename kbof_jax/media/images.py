@@ -96,6 +96,11 @@ def inspect_images(paths: list[Path]) -> list[Header | str]:
         return list(tqdm(headers, "Checking pictures", len(paths), leave=False, disable=None, delay=1))
 
 
+def inspect_image(path: Path) -> Header | str:
+    with _without_pillows_limit():
+        return _inspect(path)
+
+
 @contextmanager
 def _without_pillows_limit() -> Iterator[None]:
     """Our own applies instead. Pillow's is one for the process, so callers take turns."""

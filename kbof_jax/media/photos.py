@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from kbof_jax.core.errors import UserError
 from kbof_jax.core.process import core_count
 from kbof_jax.core.threads import Item, Result, map_ahead
 from kbof_jax.media.drawings import is_drawing
-from kbof_jax.media.images import MAX_PIXELS, Picture, Pixels, inspect_images, read_picture
+from kbof_jax.media.images import MAX_PIXELS, Picture, Pixels, inspect_image, read_picture
 
 _MOST_AT_ONCE = 8
+_LARGE_PIXELS, _ONE_LARGE_PHOTO = 50_000_000, Lock()
 # HEIC cannot be read, but is listed so that such photos are reported instead of passed over.
 _HEIC = {".heic", ".heif"}
 _SUFFIXES = {
@@ -52,15 +55,19 @@ def map_photos(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
 
 
 def read_photo(path: Path) -> Pixels:
+    return _decode(check_photo(path))
+
+
+@contextmanager
+def open_photo(path: Path) -> Iterator[Pixels]:
+    """As `read_photo`, for threads: they take turns at very large photos, so that memory does not grow with cores."""
     picture = check_photo(path)
-    try:
-        return read_picture(picture)
-    except UserError as error:
-        raise _unreadable(path, "in a format that cannot be read") from error
+    with _ONE_LARGE_PHOTO if picture.width * picture.height > _LARGE_PIXELS else nullcontext():
+        yield _decode(picture)
 
 
 def check_photo(path: Path) -> Picture:
-    (header,) = inspect_images([path])
+    header = inspect_image(path)
     if isinstance(header, str):
         raise _unreadable(path, header)
     return header._replace(mark=b"").picture(path, upright=True)  # it was only just inspected
@@ -77,6 +84,13 @@ def as_pixels(array: np.ndarray) -> Pixels:
     if array.size // channels > MAX_PIXELS:
         raise UserError(f"The image is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down.")
     return np.ascontiguousarray(np.broadcast_to(np.atleast_3d(array)[..., :3], (*array.shape[:2], 3)))
+
+
+def _decode(picture: Picture) -> Pixels:
+    try:
+        return read_picture(picture)
+    except UserError as error:
+        raise _unreadable(picture.path, "in a format that cannot be read") from error
 
 
 def _photos_below(folder: Path) -> Iterable[Path]:

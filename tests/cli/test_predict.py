@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import kbof_jax
 from kbof_jax.cli.main import main
@@ -80,6 +81,13 @@ def test_earlier_results_and_other_peoples_files_are_kept(capsys):
     assert not list(Path("runs/predict-2").glob("*.jpg"))
     Path("poses.csv").write_text("my own table")
     assert predict("in", "--out", ".") == 2 and "poses.csv was not written by" in capsys.readouterr().err
+
+
+def test_a_run_that_decodes_nothing_keeps_the_earlier_tables(capsys):
+    Image.open("in/a.jpg").save("a.tga")  # whole by Pillow's check, but not a format of OpenCV's
+    assert predict("in/a.jpg", "--out", "out") == 0 and predict("a.tga", "--out", "out") == 2
+    assert "a.tga is in a format that cannot be read" in capsys.readouterr().err
+    assert [record["source"] for record in written()[0]] == ["in/a.jpg"]
 
 
 def test_boxes_from_a_file_and_a_record_where_there_are_none():

@@ -1,6 +1,8 @@
 """Every route gives JAX's poses, and the cache never gives another model's."""
 
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import jax
@@ -92,3 +94,19 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("KBOF_COMPILED", str(tmp_path / "file" / "cache"))
     assert len(kbof_jax.load(MODEL).predict(ASTRONAUT)) == 1
+
+
+def run_after_predicting(program):
+    start = f"import kbof_jax; model = kbof_jax.load({str(MODEL)!r}); photo = {str(ASTRONAUT)!r}; model.predict(photo)"
+    return subprocess.run([sys.executable, "-c", f"{start}\n{program}"], capture_output=True, text=True, timeout=120)
+
+
+def test_a_thread_predicts_after_the_main_one_has_ended():
+    work = "lambda: threading.main_thread().join() or print(len(model.predict([photo, photo])))"
+    assert run_after_predicting(f"import threading; threading.Thread(target={work}).start()").stdout == "2\n"
+
+
+def test_a_forked_worker_is_refused_and_does_not_hang():
+    pytest.importorskip("openvino")
+    program = "import multiprocessing as m; m.get_context('fork').Process(target=model.predict, args=[photo]).start()"
+    assert "UserError: This process was forked" in run_after_predicting(program).stderr
