@@ -100,6 +100,11 @@ def _stack(graph: Graph, equation: JaxprEqn, *inputs: Value) -> Value:
     return graph.add("Concat", *(graph.add("Unsqueeze", x, [axis]) for x in inputs), axis=axis)
 
 
+def _unstack(graph: Graph, equation: JaxprEqn, x: Value) -> list[Value]:
+    axis, count = equation.params["axis"], len(equation.outvars)
+    return [graph.add("Gather", x, np.array(index, np.int64), axis=axis) for index in range(count)]
+
+
 def _reverse(graph: Graph, equation: JaxprEqn, x: Value) -> Value:
     axes = equation.params["dimensions"]
     return graph.add("Slice", x, [-1] * len(axes), [-(2**31)] * len(axes), axes, [-1] * len(axes))
@@ -241,6 +246,7 @@ PRIMITIVES: dict[str, Rule] = {name: _same(operator) for name, operator in _ONE_
     "tile": lambda graph, equation, x: graph.add("Tile", x, graph.sizes(equation.params["reps"])),
     "top_k": _top_k,
     "transpose": lambda graph, equation, x: graph.transpose(x, equation.params["permutation"]),
+    "unstack": _unstack,
 }
 # Jitted functions that runtimes have fused kernels for.
 FUNCTIONS: dict[str, Rule] = {

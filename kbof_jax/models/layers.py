@@ -52,7 +52,11 @@ class ConvNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Features) -> Features:
         kernel = parameter(self, "kernel", self.size, self.size, x.shape[-1], self.channels)
-        return normalise(self, convolve(x, kernel, self.mode.arithmetic, self.stride), self.mode, self.relu)
+        y = convolve(x, kernel, self.mode.arithmetic, self.stride)
+        if not self.has_variable("params", "bias"):
+            return normalise(self, y, self.mode, self.relu)
+        y += parameter(self, "bias", self.channels)  # `fix_weights` has put the rest of the norm into the kernel
+        return nn.relu(y) if self.relu else y
 
 
 class SeparableConvNorm(nn.Module):

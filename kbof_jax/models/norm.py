@@ -10,6 +10,7 @@ from functools import partial
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -40,6 +41,13 @@ def batch_norm(
     if not module.is_initializing():
         running.value = _MOMENTUM * running.value + (1 - _MOMENTUM) * lax.stop_gradient(statistics[:2])
     return y
+
+
+def scale_and_shift(affine: np.ndarray, running: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What `batch_norm` multiplies by and then adds, outside training. Layers may be stacked on leading axes."""
+    (scale, bias), (mean, variance) = np.moveaxis(affine, -2, 0), np.moveaxis(running, -2, 0)
+    scale = scale / np.sqrt(variance + _EPSILON)
+    return scale, bias - mean * scale
 
 
 def group_norm(

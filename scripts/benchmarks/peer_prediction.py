@@ -21,7 +21,8 @@ def main(name: str, form: str, device: str, batch_size: int) -> None:
     def find_peaks(images: torch.Tensor) -> torch.Tensor:
         return network(images)[-1].flatten(2).argmax(2)
 
-    find = torch.compile(find_peaks, mode="reduce-overhead") if form.startswith("compiled") else find_peaks
+    mode = "reduce-overhead" if "graphs" in form else None
+    find = torch.compile(find_peaks, mode=mode) if form.startswith("compiled") else find_peaks
 
     @torch.inference_mode()
     def take_steps(count: int) -> None:

@@ -27,7 +27,8 @@ def main(name: str, form: str, device: str, batch_size: int) -> None:
             stages = network(images)
         return sum(torch.nn.functional.mse_loss(maps.float(), own) for maps, own in zip(stages, targets, strict=True))
 
-    compute = torch.compile(loss_of) if form.startswith("compiled") else loss_of
+    mode = "reduce-overhead" if "graphs" in form else None
+    compute = torch.compile(loss_of, mode=mode) if form.startswith("compiled") else loss_of
 
     def take_steps(count: int) -> None:
         for _ in range(count):

@@ -31,6 +31,7 @@ def _peer_rows(setting: Setting, work: str, network: str) -> Rows:
     forms = {"PyTorch as shipped": "shipped", "PyTorch, channels-last": f"tuned-{precision}"}
     if setting.device == "cuda":
         forms["PyTorch, channels-last, torch.compile"] = f"compiled-{precision}"
+        forms["PyTorch, channels-last, torch.compile, CUDA graphs"] = f"compiled-graphs-{precision}"
     return {name: [*command, form, setting.device] for name, form in forms.items()}
 
 
