@@ -1,5 +1,7 @@
 """Skeletons drawn over pictures: left in orange, right in blue, and unsure joints left out."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 from jaxtyping import Float
@@ -35,10 +37,15 @@ def draw_pose(
     return canvas
 
 
+@lru_cache(maxsize=8)
+def _read_names(skeleton: Skeleton) -> tuple[tuple[str, ...], list[bool]]:
+    """Each joint's side, and whether it is on the face."""
+    return skeleton.sides, [bool(_FACE & words_of(name)) for name in skeleton.joints]
+
+
 def _draw(canvas: Pixels, keypoints: np.ndarray, scores: np.ndarray, skeleton: Skeleton, width: int) -> None:
-    sides, sure = skeleton.sides, scores > _DRAWN_JOINT
+    (sides, on_face), sure = _read_names(skeleton), scores > _DRAWN_JOINT
     points = [tuple(point) for point in np.round(keypoints.clip(-1e6, 1e6) * 2**_SUBPIXEL_BITS).astype(int).tolist()]
-    on_face = [bool(_FACE & words_of(name)) for name in skeleton.joints]
     limbs = [(a, b) for a, b in skeleton.limbs if sure[a] and sure[b]]
     dots = [(joint, joint) for joint in np.flatnonzero(sure)]
     rim = 2 * max(1, width // 3)

@@ -14,12 +14,15 @@ from kbof_jax.core.process import cpu_has_bfloat16
 from kbof_jax.export import compiled, runtimes
 from kbof_jax.inference import cpu_route
 from kbof_jax.inference.jax_route import JaxRoute
+from kbof_jax.inference.networks import find_maps
 from kbof_jax.inference.top_down import TopDown
 from kbof_jax.models.arithmetic import Arithmetic
+from kbof_jax.models.fixed_weights import fix_weights
+from kbof_jax.models.generator import Generator, normalise_pixels
 from kbof_jax.weights.built_in import DETR, ranges_path
 from kbof_jax.weights.model_file import load_model, save_model
 from kbof_jax.weights.model_info import read_model_file
-from tests.helpers import ASTRONAUT, STORED, astronaut
+from tests.helpers import ASTRONAUT, STORED, assert_trees_close, astronaut
 
 MODEL = STORED / "run_v1" / "model.safetensors"
 BOXES = np.random.default_rng(0).uniform(20, 250, (5, 4))
@@ -44,6 +47,17 @@ def test_a_cpu_gives_the_poses_of_jax(monkeypatch, runtime, flip_test, decoder):
     np.testing.assert_allclose(found.keypoints, truth.keypoints, atol=0.05)
     np.testing.assert_allclose(found.keypoint_scores, truth.keypoint_scores, atol=1e-4)
     np.testing.assert_allclose(found.limb_scores, truth.limb_scores, atol=1e-3)
+
+
+def test_an_accelerator_folds_its_norms_and_keeps_the_maps():
+    model, low = load_model(MODEL), Arithmetic(bfloat16=True)
+    random = np.random.default_rng(0)
+    crops = random.integers(0, 256, (2, *model.info.input_size, 3), np.uint8)
+    variables = jax.tree.map(lambda x: x * random.uniform(0.7, 1.3, x.shape).astype("f"), model.variables)
+    truth = jax.jit(Generator(model.info.generator, model.info.skeleton).apply)(variables, normalise_pixels(crops))
+    weights = fix_weights(variables, low)
+    assert set(weights["backbone"]["stem1"]) == {"kernel", "bias"}
+    assert_trees_close(jax.jit(find_maps, static_argnums=(0, 1))(model.info, low, weights, crops), truth, 0.03)
 
 
 def test_low_precision_is_the_default_only_where_it_was_scored():

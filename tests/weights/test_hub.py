@@ -12,6 +12,7 @@ from tests.helpers import ASTRONAUT, kbof
 
 def test_with_no_network_the_message_says_what_to_fetch_and_where_to_put_it(tmp_path):
     empty = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub"), "KBOF_WEIGHTS": str(tmp_path / "weights")}
+    empty["KBOF_COMPILED"] = str(tmp_path / "graphs")  # a compiled graph holds the weights too
     done = kbof("predict", ASTRONAUT, "--out", tmp_path / "out", env=os.environ | empty)
     file = "facebook/dinov2-small/resolve/main/model.safetensors"
     place = tmp_path / "weights/facebook/dinov2-small/model.safetensors"
