@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from kbof_jax.export.editing import Editor
 from kbof_jax.export.graph import number
@@ -49,7 +49,8 @@ def quantise(model: ModelProto, ranges: Ranges) -> ModelProto:
         if node.name in replaced:
             continue
         if f"{node.name} input" in ranges and node.op_type == "MatMul":
-            replaced |= _products(editor, node.input[0], *wanted[node.input[0]])
+            readers = [reader for reader in editor.readers[node.input[0]] if f"{reader.name} input" in ranges]
+            replaced |= _products(editor, readers, *wanted[node.input[0]])
         elif f"{node.name} input" in ranges:
             kernel = _weights(editor, editor.array(node.input[1]), axis=0)[0]
             editor.copy(node, _rounded_map(editor, node.input[0], wanted, rounded), kernel)
@@ -98,13 +99,15 @@ def _rounded_map(editor: Editor, name: str, ranges: Ranges, done: dict[str, str]
     return done[name]
 
 
-def _products(editor: Editor, x: str, low: np.ndarray, high: np.ndarray, mean: np.ndarray) -> set[str]:
-    """Replace the linear layers that read x, and name the nodes replaced.
+def _products(
+    editor: Editor, readers: list[NodeProto], low: np.ndarray, high: np.ndarray, mean: np.ndarray
+) -> set[str]:
+    """Replace linear layers that read one tensor, and name the nodes replaced.
 
     Each channel gets a step and an offset of its own, which the matrix and the bias undo. The bias also takes up the
     rounded matrix's error at the mean input.
     """
-    layers = [(node, bias) for node in editor.readers[x] if (bias := editor.bias_of(node))]
+    x, layers = readers[0].input[0], [(node, bias) for node in readers if (bias := editor.bias_of(node))]
     matrices = [editor.array(node.input[1]) for node, _ in layers]
     reach, weight = np.maximum(high - low, _TINY), np.maximum(np.abs(np.hstack(matrices)).max(axis=1), _TINY)
     steps = reach**_SMOOTHING / weight ** (1 - _SMOOTHING)

@@ -42,6 +42,24 @@ def einsums_as_products(model: ModelProto) -> ModelProto:
     return editor.finish(model.graph.output)
 
 
+def int8_products_as_convolutions(model: ModelProto) -> ModelProto:
+    """With AVX2 alone, OpenVINO's int8 product is no faster than its float32 one. Its convolution is twice as fast."""
+    editor, replaced = Editor(model, "pointwise_"), set()
+    rounded = {node.output[0]: node for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    for node in model.graph.node:
+        matrix = rounded.get(node.input[1]) if node.op_type == "MatMul" else None
+        if matrix and (bias := editor.only_reader(node.output[0], "Add")):
+            whole = editor.array(matrix.input[0]).T[..., None]
+            kernel = editor.add("DequantizeLinear", whole, *matrix.input[1:], axis=0)
+            channels_first = editor.transpose(node.input[0], (0, 2, 1))
+            y = editor.add("Conv", channels_first, kernel, editor.array(bias.input[1]).ravel())
+            editor.add("Transpose", y, perm=(0, 2, 1), name=bias.output[0])
+            replaced.add(bias.name)
+        elif node.name not in replaced:
+            editor.copy(node)
+    return editor.finish(model.graph.output)
+
+
 def polynomial_gelu(model: ModelProto) -> ModelProto:
     """x clip(1/2 + x P(x^2), 0, 1), which OpenVINO fuses into one short loop. Its own GELU costs twice a product."""
     x = np.linspace(0, _GELU_REACH, 200)[1:]

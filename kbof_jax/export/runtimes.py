@@ -57,9 +57,11 @@ class OpenVino:
 
     def compile(self, graph: "ModelProto", form: Form) -> bytes:
         from kbof_jax.export.int8 import is_quantised
-        from kbof_jax.export.rewrites import polynomial_gelu
+        from kbof_jax.export.rewrites import int8_products_as_convolutions, polynomial_gelu
 
         self._refuse_fork()
+        if is_quantised(graph) and cpu_features().isdisjoint({"avx512f", "avx_vnni"}):
+            graph = int8_products_as_convolutions(graph)
         is_rounded = form.bfloat16 or is_quantised(graph)
         model = self._core.read_model((polynomial_gelu(graph) if is_rounded else graph).SerializeToString())
         if form.batch_size:

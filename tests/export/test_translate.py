@@ -5,7 +5,7 @@ import pytest
 from scipy.special import ndtr
 
 from kbof_jax.export.int8 import is_quantised, measure_ranges, quantise
-from kbof_jax.export.rewrites import polynomial_gelu
+from kbof_jax.export.rewrites import int8_products_as_convolutions, polynomial_gelu
 from kbof_jax.export.runtimes import Form, OnnxRuntime
 from kbof_jax.export.translate import translate
 from kbof_jax.models.linear import exact_gelu
@@ -74,3 +74,15 @@ def test_int8_stays_close_even_where_one_channel_dwarfs_the_rest(layer):
     assert is_quantised(rounded) and not is_quantised(graph)
     exact = run(graph, unseen)
     assert 0 < (run(rounded, unseen) - exact).std() < 0.06 * exact.std()
+
+
+def test_int8_products_keep_their_values_as_convolutions_and_an_output_layer_stays_exact():
+    def two_readers(x):
+        return jnp.sin(x @ MATRIX + MATRIX[0]) @ MATRIX + (x @ MATRIX.T + MATRIX[1])
+
+    graph, x = graph_of(two_readers, 40, 8), np.random.default_rng(1).uniform(-1, 1, (4, 40, 8)).astype("f")
+    rounded = quantise(graph, measure_ranges(graph, [{"x": x}]))
+    rewritten = int8_products_as_convolutions(rounded)
+    kinds = [node.op_type for node in rewritten.graph.node]
+    assert (kinds.count("Conv"), kinds.count("MatMul")) == (1, 2)
+    np.testing.assert_allclose(run(rewritten, x), run(rounded, x), atol=1e-3)

@@ -49,6 +49,15 @@ def test_a_cpu_gives_the_poses_of_jax(monkeypatch, runtime, flip_test, decoder):
     np.testing.assert_allclose(found.limb_scores, truth.limb_scores, atol=1e-3)
 
 
+def test_the_defaults_find_the_same_person_in_onnx_runtime(monkeypatch, dinov2_weights, detr_weights):
+    truth = kbof_jax.load().predict(ASTRONAUT)[:1]
+    for module in (compiled, cpu_route):
+        monkeypatch.setattr(module, "best_runtime", runtimes.OnnxRuntime)
+    found, sure = kbof_jax.load().predict(ASTRONAUT)[:1], truth.keypoint_scores > 0.6
+    assert sure.sum() >= 5
+    np.testing.assert_allclose(found.keypoints[sure], truth.keypoints[sure], atol=8)
+
+
 def test_an_accelerator_folds_its_norms_and_keeps_the_maps():
     model, low = load_model(MODEL), Arithmetic(bfloat16=True)
     random = np.random.default_rng(0)
