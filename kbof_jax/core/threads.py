@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -11,10 +12,15 @@ Result = TypeVar("Result")
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result, None, None]:
     """The results in order. Unlike `Executor.map`, it reads only a few items ahead, so memory stays flat."""
+    items = iter(items)
+    first = list(islice(items, 2))
+    if len(first) < 2:  # starting a thread can cost more than one small item
+        yield from map(function, first)
+        return
     pool = ThreadPoolExecutor(threads)
     under_way: deque[Future[Result]] = deque()
     try:
-        for item in items:
+        for item in chain(first, items):
             under_way.append(_start(pool, function, item))
             if len(under_way) > 2 * threads:
                 yield under_way.popleft().result()

@@ -11,7 +11,7 @@ from kbof_jax.core.process import core_count
 from kbof_jax.core.threads import map_ahead
 from kbof_jax.export.compiled import load_compiled
 from kbof_jax.export.runtimes import Compiled, Form, best_runtime
-from kbof_jax.inference.route import Decoder, FindBoxes, Joints, cpu_batch_size, padded
+from kbof_jax.inference.route import Decoder, FindBoxes, Joints
 from kbof_jax.media.crops import Crops
 from kbof_jax.weights.model_info import ModelInfo, describe
 
@@ -24,12 +24,13 @@ _CORES_A_STREAM = 4
 class CpuRoute:
     """`key` names the content of the network that `make_graph` makes."""
 
+    batch_size = 1  # larger ones gain little, and would be mostly padding for a photo of one subject
+
     def __init__(
         self, info: ModelInfo, key: tuple, make_graph: Callable[[], "ModelProto"], bfloat16: bool, int8: bool
     ) -> None:
         bfloat16 = bfloat16 and best_runtime().has_bfloat16
         self.precision = _lowest_precision(bfloat16, int8)
-        self.batch_size = cpu_batch_size(info)
         streams = max(min(2, core_count()), core_count() // _CORES_A_STREAM)  # cores share one crop's work badly
         self._info, self._form = info, Form(bfloat16, self.batch_size, streams)
         self._network = load_compiled(key, make_graph, self._form)
@@ -40,12 +41,11 @@ class CpuRoute:
         decode = self._decoder(flip_test, decoder)
 
         def find(crops: Crops) -> Joints:
-            full = padded(crops, self.batch_size)
-            maps = self._network(crops=full)
+            maps = self._network(crops=crops)
             if flip_test:
-                mirrored = self._network(crops=np.ascontiguousarray(full[:, :, ::-1]))
+                mirrored = self._network(crops=np.ascontiguousarray(crops[:, :, ::-1]))
                 maps = {name: np.concatenate([maps[name], mirrored[name]]) for name in maps}
-            return Joints(**{name: array[: len(crops)] for name, array in decode(**maps).items()})
+            return Joints(**decode(**maps))
 
         return map_ahead(find, batches, self._form.streams)
 

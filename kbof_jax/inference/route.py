@@ -6,13 +6,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from kbof_jax.media.crops import Crops
-from kbof_jax.weights.model_info import ModelInfo
 
 Decoder = Literal["highest", "fields"]  # which of its peaks a joint takes
 Precision = Literal["auto", "bfloat16", "float32"]
 FindBoxes = Callable[[np.ndarray, np.ndarray], Any]  # as `networks.find_boxes`, with its weights
-
-_CPU_BATCH_PIXELS = 50_000
 
 
 class Joints(NamedTuple):
@@ -27,13 +24,3 @@ class Route(Protocol):
 
     def find_joints(self, batches: Iterable[Crops], flip_test: bool, decoder: Decoder) -> Iterator[Joints]:
         """The joints of each batch, which holds at most `batch_size` crops."""
-
-
-def cpu_batch_size(info: ModelInfo) -> int:
-    """A CPU gains little from more than one full-size crop."""
-    return max(1, min(32, _CPU_BATCH_PIXELS // (info.input_size[0] * info.input_size[1])))
-
-
-def padded(crops: Crops, batch_size: int) -> Crops:
-    """Batches have one size, so that nothing compiles twice."""
-    return np.pad(crops, ((0, batch_size - len(crops)), (0, 0), (0, 0), (0, 0)))
