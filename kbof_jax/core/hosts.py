@@ -15,12 +15,9 @@ from dataclasses import dataclass
 from functools import wraps
 from itertools import count as count_up
 from threading import Lock
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn
 
 from kbof_jax.core.errors import UserError
-
-Value = TypeVar("Value")
-Arguments = ParamSpec("Arguments")
 
 _FOREVER = 365 * 24 * 3600  # seconds
 _FAREWELL_SECONDS = 60  # the others may be stuck on a device, waiting for the host that failed
@@ -69,12 +66,12 @@ def gather(task: str, value: Any = None, seconds: int = _FOREVER) -> list[Any]:
     return [own_value for _, own_value in messages]
 
 
-def from_first(task: str, function: Callable[[], Value]) -> Value:
+def from_first[Value](task: str, function: Callable[[], Value]) -> Value:
     """Run a function on the first host, and give every host its result."""
     return gather(task, None if index() else function())[0]
 
 
-def first_only(function: Callable[Arguments, None]) -> Callable[Arguments, None]:
+def first_only[**Arguments](function: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """For a function that writes: the other hosts skip it, and do not wait."""
 
     @wraps(function)

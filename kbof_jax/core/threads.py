@@ -4,13 +4,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Generator[Result, None, None]:
+def map_ahead[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result]:
     """The results in order. Unlike `Executor.map`, it reads only a few items ahead, so memory stays flat."""
     items = iter(items)
     first = list(islice(items, 2))
@@ -30,7 +28,7 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads
         pool.shutdown(cancel_futures=True)
 
 
-def _start(pool: ThreadPoolExecutor, function: Callable[[Item], Result], item: Item) -> Future[Result]:
+def _start[Item, Result](pool: ThreadPoolExecutor, function: Callable[[Item], Result], item: Item) -> Future[Result]:
     try:
         return pool.submit(function, item)
     except RuntimeError:  # pools take no work once the main thread has ended, though the caller's may live on

@@ -5,11 +5,9 @@ import math
 import types
 import typing
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar, Union
+from typing import Annotated, Any, Literal, Union
 
 from kbof_jax.core.errors import UserError, suggest
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Within:
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
-def from_plain(kind: type[T], value: object, name: str) -> T:
+def from_plain[T](kind: type[T], value: object, name: str) -> T:
     """Build a `kind` from dicts, lists and scalars. A misfit raises a `UserError` that gives its dotted name."""
     return _convert(kind, value, name)
 

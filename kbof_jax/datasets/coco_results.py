@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -28,10 +28,7 @@ class Predictions(NamedTuple):
     categories: Int[np.ndarray, " n"]
 
 
-Rows = TypeVar("Rows", Detections, Predictions)
-
-
-def select_pictures(rows: Rows, chosen: Bool[np.ndarray, " p"]) -> Rows:
+def select_pictures[Rows: (Detections, Predictions)](rows: Rows, chosen: Bool[np.ndarray, " p"]) -> Rows:
     """Those that go with `Dataset.select_pictures`."""
     kept = chosen[rows.pictures]
     columns: list[Any] = [column[kept] for column in rows[1:]]

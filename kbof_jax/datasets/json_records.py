@@ -55,7 +55,7 @@ def number_table(
 def numbers(value: object, shape: tuple[int, ...], where: str, finite: bool = True) -> np.ndarray:
     try:
         array = np.array(value, float)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         array = None
     if array is None or array.shape != shape or (finite and not np.isfinite(array).all()):
         wanted = f"a list of {' by '.join(map(str, shape))} finite numbers" if shape else "a finite number"

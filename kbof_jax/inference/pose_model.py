@@ -116,7 +116,7 @@ def _checked_boxes(boxes: Any) -> Boxes | str | None:
         return None if boxes is None else from_plain(Literal["detect", "whole"], boxes, "boxes")  # type: ignore[arg-type]
     try:
         array = np.array(boxes, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.full(1, np.nan)
     if array.size and (array.shape[1:] != (4,) or not (np.abs(array) < _FARTHEST).all() or array[:, 2:].min() <= 0):
         raise UserError("boxes must be rows of x, y, width and height in pixels, with both sides above 0.")

@@ -55,7 +55,7 @@ def warp_smoothly(pixels: Pixels, crop_to_image: Float[np.ndarray, "2 3"], size:
 
 def cut_crops(
     requests: Iterable[CropRequest], size: Size, warp: Callable[[Pixels, np.ndarray, Size], Pixels] = warp
-) -> Generator[Crops, None, None]:
+) -> Generator[Crops]:
     """Each request's crops, in order, cut ahead of time on threads."""
 
     def cut(picture: Picture, matrices: list[np.ndarray]) -> list[Pixels]:

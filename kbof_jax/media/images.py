@@ -125,7 +125,7 @@ def _inspect(path: Path) -> Header | str:
             return Header(width, height, turn, image.format == "JPEG", make_mark(path, (width, height), image))
     except FileNotFoundError:
         return "missing"
-    except (OSError, ValueError, SyntaxError):
+    except OSError, ValueError, SyntaxError:
         return "not a whole, readable image"
 
 

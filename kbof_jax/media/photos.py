@@ -10,7 +10,7 @@ import numpy as np
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.process import core_count
-from kbof_jax.core.threads import Item, Result, map_ahead
+from kbof_jax.core.threads import map_ahead
 from kbof_jax.media.drawings import is_drawing
 from kbof_jax.media.images import MAX_PIXELS, Picture, Pixels, inspect_image, read_picture
 
@@ -49,7 +49,7 @@ def is_photo(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
-def map_photos(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_photos[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """A few photos are worked on at once, so that decoding, the networks and drawing overlap."""
     return map_ahead(function, items, min(core_count(), _MOST_AT_ONCE))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,8 +15,6 @@ from kbof_jax.models.initial import parameter
 from kbof_jax.models.norm import batch_norm, group_norm
 
 Features = Float[Array, "_ _ _ _"]  # batch, height, width, channels
-Carry = TypeVar("Carry")
-Layer = TypeVar("Layer", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Mode:
     axis_name: str | None = None  # the pmap axis that batch statistics cover
     remat: bool = False
 
-    def recomputed(self, layer: type[Layer]) -> type[Layer]:
+    def recomputed[Layer: nn.Module](self, layer: type[Layer]) -> type[Layer]:
         """Under `remat`, the layer keeps only its input for the backward pass, and computes the rest again."""
         return nn.remat(layer) if self.remat else layer
 
@@ -98,7 +96,7 @@ class Repeat(nn.Module):
     is_large: bool = False
 
     @nn.compact
-    def __call__(self, x: Carry) -> Carry:
+    def __call__[Carry](self, x: Carry) -> Carry:
         if self.count == 0:
             return x
         loop = nn.scan(

@@ -38,7 +38,7 @@ def blank_batch(plan: Plan) -> Batch:
     return Batch(crops, *planned[1:])
 
 
-def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch, None, None]:
+def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch]:
     """The batches of these steps. Both engines give the same ones, within rounding."""
     waiting: deque[PlannedBatch] = deque()
 

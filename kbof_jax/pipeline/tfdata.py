@@ -24,7 +24,7 @@ _SIGNATURE = (
 )
 
 
-def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> Generator[Crops, None, None]:
+def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> Generator[Crops]:
     with suppress(RuntimeError):  # the caller has already set TensorFlow up
         tf.config.set_visible_devices([], "GPU")
 

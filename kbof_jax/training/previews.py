@@ -65,11 +65,11 @@ def _draw_rows(
 ) -> dict[str, list[Pixels]]:
     keypoints = (cells + 0.5) * np.divide(tiles.shape[2:0:-1], heatmaps.shape[2:0:-1]) - 0.5
     rows = {
-        "poses": list(map(partial(draw_pose, skeleton=skeleton), tiles, keypoints, scores)),
-        "heatmaps": list(map(draw_heatmaps, tiles, heatmaps)),
+        "poses": list(map(partial(draw_pose, skeleton=skeleton), tiles, keypoints, scores, strict=True)),
+        "heatmaps": list(map(draw_heatmaps, tiles, heatmaps, strict=True)),
     }
     if fields is not None:
-        rows["fields"] = list(map(partial(draw_fields, limb_count=len(skeleton.limbs)), tiles, fields))
+        rows["fields"] = list(map(partial(draw_fields, limb_count=len(skeleton.limbs)), tiles, fields, strict=True))
     return rows
 
 

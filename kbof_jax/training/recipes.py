@@ -68,5 +68,5 @@ def to_settings(config: ConfigDict) -> Settings:
 def _parse(text: str) -> object:
     try:
         return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return _WORDS.get(text.lower(), text)

@@ -9,7 +9,7 @@ from kbof_jax.training.settings import Settings
 def test_a_failed_allocation_names_overrides_that_the_devices_can_share():
     advice = r"Out of memory \(RESOURCE_EXHAUSTED.*accumulation=5, .*--precision auto"
     with pytest.raises(UserError, match=advice), advice_on_memory(Settings(accumulation=2, precision="float32"), 100):
-        jax.jit(lambda: jax.numpy.arange(2**50, dtype="uint8"))().block_until_ready()
+        jax.jit(lambda: jax.numpy.ones(2**50, "uint8"))().block_until_ready()
 
 
 def test_other_errors_pass():

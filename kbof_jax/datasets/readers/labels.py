@@ -71,8 +71,8 @@ def make_labels(
     )
     return labels, counted(
         {
-            "have no usable bbox, so it was taken from their joints": no_box.sum(),
-            f"have no area, so it was taken as {_AREA_OF_BOX} of their box": (no_area & has_joints).sum(),
+            "have no usable bbox, so it was taken from their joints": int(no_box.sum()),
+            f"have no area, so it was taken as {_AREA_OF_BOX} of their box": int((no_area & has_joints).sum()),
         }
     )
 

@@ -57,7 +57,7 @@ def _read_limbs(pairs: Any, joints: tuple[str, ...]) -> tuple[Limbs, list[str]]:
 
     try:
         ends = [(number(a), number(b)) for a, b in pairs]
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return (), ["The labels' limbs are not pairs of joints, so none of them is used."]
     first = 0 if any(0 in pair for pair in ends) else 1
     if strays := sum(not 0 <= end - first < len(joints) for pair in ends for end in pair):
