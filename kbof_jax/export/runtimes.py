@@ -3,11 +3,13 @@
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from queue import SimpleQueue
+from threading import Lock
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -50,6 +52,7 @@ class OpenVino:
     def __init__(self) -> None:
         self._library = _import_openvino()
         self._core, self._process = self._library.Core(), os.getpid()
+        self._lock = Lock()
         self.has_bfloat16 = cpu_has_bfloat16()
         processor = self._core.get_property("CPU", "FULL_DEVICE_NAME")
         self.name = f"OpenVINO {self._library.__version__.partition('-')[0]}"
@@ -59,35 +62,45 @@ class OpenVino:
         from kbof_jax.export.int8 import is_quantised
         from kbof_jax.export.rewrites import int8_products_as_convolutions, polynomial_gelu
 
-        self._refuse_fork()
         if is_quantised(graph) and cpu_features().isdisjoint({"avx512f", "avx_vnni"}):
             graph = int8_products_as_convolutions(graph)
         is_rounded = form.bfloat16 or is_quantised(graph)
-        model = self._core.read_model((polynomial_gelu(graph) if is_rounded else graph).SerializeToString())
-        if form.batch_size:
-            model.reshape({port: [form.batch_size, *port.partial_shape[1:].to_shape()] for port in model.inputs})
-        program = io.BytesIO()
-        self._core.compile_model(model, "CPU", self._options(form)).export_model(program)
+        content, program = (polynomial_gelu(graph) if is_rounded else graph).SerializeToString(), io.BytesIO()
+        with self._turn():
+            model = self._core.read_model(content)
+            if form.batch_size:
+                model.reshape({port: [form.batch_size, *port.partial_shape[1:].to_shape()] for port in model.inputs})
+            self._core.compile_model(model, "CPU", self._options(form)).export_model(program)
         return program.getvalue()
 
     def load(self, program: bytes, form: Form) -> Compiled:
-        self._refuse_fork()
-        compiled = self._core.import_model(io.BytesIO(program), "CPU", self._options(form))
         idle: SimpleQueue[Any] = SimpleQueue()
-        for _ in range(form.streams):
-            idle.put(compiled.create_infer_request())
+        with self._turn():
+            compiled = self._core.import_model(io.BytesIO(program), "CPU", self._options(form))
+            ports = {name: port for port in compiled.outputs for name in port.names}
+            for _ in range(form.streams):
+                idle.put(compiled.create_infer_request())
 
         def run(**inputs: np.ndarray) -> dict[str, np.ndarray]:
             self._refuse_fork()
             request = idle.get()
             try:
-                request.start_async(inputs)
+                with self._turn():
+                    request.start_async(inputs)
                 request.wait()
-                return {name: request.get_tensor(port).data.copy() for port in compiled.outputs for name in port.names}
+                with self._turn():
+                    return {name: request.get_tensor(port).data.copy() for name, port in ports.items()}
             finally:
                 idle.put(request)
 
         return run
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """OpenVINO's bindings deadlock on the GIL if two threads make a first call at once. Only waiting overlaps."""
+        self._refuse_fork()
+        with self._lock:
+            yield
 
     def _refuse_fork(self) -> None:
         """A forked child would wait for ever on threads that it does not have."""

@@ -129,6 +129,20 @@ def test_a_thread_predicts_after_the_main_one_has_ended():
     assert run_after_predicting(f"import threading; threading.Thread(target={work}).start()").stdout == "2\n"
 
 
+def test_threads_that_make_the_first_prediction_together_do_not_hang():
+    program = f"""
+import sys, threading, numpy, kbof_jax
+model, barrier = kbof_jax.load({str(MODEL)!r}), threading.Barrier(4)
+route, crops = model.top_down.route, numpy.zeros((1, *model.info.input_size, 3), "uint8")
+list(route.find_joints([], False, "highest"))
+sys.setswitchinterval(1e-6)
+for _ in range(4):
+    threading.Thread(target=lambda: (barrier.wait(), list(route.find_joints([crops], False, "highest")))).start()
+"""
+    for _ in range(4):
+        assert not subprocess.run([sys.executable, "-c", program], capture_output=True, check=True, timeout=60).stderr
+
+
 def test_a_forked_worker_is_refused_and_does_not_hang():
     pytest.importorskip("openvino")
     program = "import multiprocessing as m; m.get_context('fork').Process(target=model.predict, args=[photo]).start()"
