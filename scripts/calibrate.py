@@ -1,7 +1,7 @@
 """Measure the ranges with which `starter` and the detector run in int8, and store them in the package.
 
 Usage: python scripts/calibrate.py COCO_FOLDER. It reads the training split only. Run it when either network or its
-graph changes, then measure the loss again with the commands in docs/speed.md.
+graph changes, then measure the loss again with the commands in docs/starter.md.
 """
 
 import sys
