@@ -17,6 +17,9 @@ def test_the_demo_learns_unseen_figures_and_prints_nothing_foreign(tmp_path):
     assert metrics["AP"] >= 0.7 and f"AP {metrics['AP']:.3f}" in done.stdout
     assert (tmp_path / "runs/demo/predictions.png").stat().st_size > 10_000
     assert all(line.startswith(("Drawing", "Compiling", "Step")) for line in done.stderr.splitlines()), done.stderr
+    scored = kbof("eval", "--model", "runs/demo", "--data", "runs/demo/figures", "--out", "scores", cwd=tmp_path)
+    assert scored.returncode == 0, scored.stderr
+    assert abs(json.loads((tmp_path / "scores/metrics.json").read_text())["AP"] - metrics["AP"]) < 0.005
 
 
 def test_32_real_people_are_memorised(coco_small, tmp_path):
