@@ -97,7 +97,7 @@ def test_a_matlab_file_of_other_people_is_refused_and_none_is_said(mpii):
 def test_a_coco_model_goes_on_to_mpii_and_every_file_of_its_results_scores_alike(mpii, evaluate, tmp_path, capsys):
     run = tmp_path / "run"
     words = ["train", *small_flags(), "--data", mpii, "--init", STORED / "run_v1", "--steps", 5, "--workdir", run]
-    assert main(list(map(str, words))) == 0
+    assert main([*map(str, words), "--precision", "float32"]) == 0
     assert "12 of 16 joints and 8 of 15 limbs" in capsys.readouterr().err
     score = json.loads((run / "metrics.json").read_text())["PCKh"]
     assert evaluate("--data", mpii, "--model", run)["PCKh"] == score > 20
