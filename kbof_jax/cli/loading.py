@@ -13,7 +13,7 @@ def source_of(options: Namespace) -> Source:
     return Source(options.data, options.images, options.skeleton, options.category)
 
 
-def load_pose_model(options: Namespace) -> "PoseModel":
+def load_pose_model(options: Namespace) -> PoseModel:
     from kbof_jax.inference.pose_model import load  # Flax takes a second, which a mistyped command need not wait for
 
     detector = {

@@ -21,6 +21,6 @@ class Poses:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, chosen: int | slice | list[int] | np.ndarray) -> "Poses":
+    def __getitem__(self, chosen: int | slice | list[int] | np.ndarray) -> Poses:
         rows = np.atleast_1d(np.arange(len(self))[chosen])
         return replace(self, **{name: array[rows] for name, array in vars(self).items() if array is not None})

@@ -32,7 +32,7 @@ class Labels:
     categories: Int[np.ndarray, " n"]  # an index into the data set's category ids
     head_sizes: Float[np.ndarray, " n"]  # PCKh's unit, which only MPII's validation split has; otherwise zero
 
-    def __getitem__(self, chosen: np.ndarray) -> "Labels":
+    def __getitem__(self, chosen: np.ndarray) -> Labels:
         return Labels(**{name: array[chosen] for name, array in vars(self).items()})
 
     def __len__(self) -> int:
@@ -77,10 +77,10 @@ class Dataset:
         in_picture = (sides.min(axis=1) >= 0) & (sides.max(axis=1) > 0) & (far_corners.min(axis=1) > 0)
         return (labels if self.format == "MPII" else replace(labels, boxes=clipped))[labels.scored & in_picture]
 
-    def with_notes(self, *notes: str) -> "Dataset":
+    def with_notes(self, *notes: str) -> Dataset:
         return replace(self, notes=(*self.notes, *notes))
 
-    def select_pictures(self, chosen: Bool[np.ndarray, " p"]) -> "Dataset":
+    def select_pictures(self, chosen: Bool[np.ndarray, " p"]) -> Dataset:
         kept, labels = np.flatnonzero(chosen), self.labels[chosen[self.labels.pictures]]
         return replace(
             self,

@@ -25,7 +25,7 @@ _MOST_BYTES = 2 * 10**9
 _CHECKSUM_BYTES = 4
 
 
-def load_compiled(key: tuple, make_graph: Callable[[], "ModelProto"], form: Form) -> Compiled:
+def load_compiled(key: tuple, make_graph: Callable[[], ModelProto], form: Form) -> Compiled:
     runtime = best_runtime()
     name = hashlib.sha256(ascii((key, form, runtime.identity, _code_digest())).encode()).hexdigest()
     path = Path(os.environ.get("KBOF_COMPILED") or cache_folder() / "graphs") / f"{name}{_ENDING}"

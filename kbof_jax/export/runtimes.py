@@ -37,7 +37,7 @@ class Runtime(Protocol):
     has_bfloat16: bool
     identity: str  # all that a stored program depends on, besides its graph and form
 
-    def compile(self, graph: "ModelProto", form: Form) -> bytes:
+    def compile(self, graph: ModelProto, form: Form) -> bytes:
         """A program to store."""
 
     def load(self, program: bytes, form: Form) -> Compiled: ...
@@ -58,7 +58,7 @@ class OpenVino:
         self.name = f"OpenVINO {self._library.__version__.partition('-')[0]}"
         self.identity = f"{self._library.__version__} {processor} {sorted(cpu_features())}"
 
-    def compile(self, graph: "ModelProto", form: Form) -> bytes:
+    def compile(self, graph: ModelProto, form: Form) -> bytes:
         from kbof_jax.export.int8 import is_quantised
         from kbof_jax.export.rewrites import int8_products_as_convolutions, polynomial_gelu
 
@@ -127,7 +127,7 @@ class OnnxRuntime:
         self.has_bfloat16 = False
         self.name = self.identity = f"ONNX Runtime {self._library.__version__}"
 
-    def compile(self, graph: "ModelProto", form: Form) -> bytes:
+    def compile(self, graph: ModelProto, form: Form) -> bytes:
         return graph.SerializeToString()
 
     def load(self, program: bytes, form: Form) -> Compiled:

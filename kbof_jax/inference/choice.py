@@ -28,7 +28,7 @@ def choose_route(file: ModelFile, precision: Precision) -> tuple[ModelInfo, Rout
 
         return info, JaxRoute(decode_model(file), arithmetic)
 
-    def make_graph() -> "ModelProto":
+    def make_graph() -> ModelProto:
         from kbof_jax.inference.graphs import network_graph
         from kbof_jax.weights.model_file import decode_model
 
@@ -45,7 +45,7 @@ def choose_detector(precision: Precision) -> tuple[FindBoxes, str]:
         return jax_detector(arithmetic), arithmetic.operands
     ranges = read_ranges(DETR.sha256) if precision == "auto" else None
 
-    def make_graph() -> "ModelProto":
+    def make_graph() -> ModelProto:
         from kbof_jax.inference.graphs import detector_graph
 
         return _quantised(detector_graph(), ranges)
@@ -65,7 +65,7 @@ def _exported_route(file: ModelFile, precision: Precision) -> tuple[ModelInfo, R
     return info, CpuRoute(info, (file.digest,), lambda: network, bfloat16, int8)
 
 
-def _accelerator_arithmetic(bfloat16: bool) -> "Arithmetic | None":
+def _accelerator_arithmetic(bfloat16: bool) -> Arithmetic | None:
     if is_cpu_only():
         return None
     from kbof_jax.models.arithmetic import choose_arithmetic
@@ -74,7 +74,7 @@ def _accelerator_arithmetic(bfloat16: bool) -> "Arithmetic | None":
     return None if arithmetic.tuned_for_cpu else arithmetic
 
 
-def _quantised(graph: "ModelProto", ranges: bytes | None) -> "ModelProto":
+def _quantised(graph: ModelProto, ranges: bytes | None) -> ModelProto:
     from kbof_jax.export.int8 import quantise
 
     return quantise(graph, safetensors.numpy.load(ranges)) if ranges else graph

@@ -27,7 +27,7 @@ class CpuRoute:
     batch_size = 1  # larger ones gain little, and would be mostly padding for a photo of one subject
 
     def __init__(
-        self, info: ModelInfo, key: tuple, make_graph: Callable[[], "ModelProto"], bfloat16: bool, int8: bool
+        self, info: ModelInfo, key: tuple, make_graph: Callable[[], ModelProto], bfloat16: bool, int8: bool
     ) -> None:
         bfloat16 = bfloat16 and best_runtime().has_bfloat16
         self.precision = _lowest_precision(bfloat16, int8)
@@ -52,7 +52,7 @@ class CpuRoute:
     def _decoder(self, flip_test: bool, decoder: Decoder) -> Compiled:
         """A graph of its own, as positions need float32."""
 
-        def make_graph() -> "ModelProto":
+        def make_graph() -> ModelProto:
             from kbof_jax.inference.graphs import decoder_graph
 
             return decoder_graph(self._info, flip_test, decoder)
@@ -66,9 +66,7 @@ class CpuRoute:
         return self._decoders[flip_test, decoder]
 
 
-def cpu_detector(
-    key: tuple, make_graph: Callable[[], "ModelProto"], bfloat16: bool, int8: bool
-) -> tuple[FindBoxes, str]:
+def cpu_detector(key: tuple, make_graph: Callable[[], ModelProto], bfloat16: bool, int8: bool) -> tuple[FindBoxes, str]:
     form = Form(bfloat16 and best_runtime().has_bfloat16)
     network = load_compiled(key, make_graph, form)
     return lambda image, size: network(image=image, size=size)["boxes"], _lowest_precision(form.bfloat16, int8)

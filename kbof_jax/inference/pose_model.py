@@ -33,7 +33,7 @@ def load(
     detector_size: int = DetectorSettings.size,
     detector_threshold: float = DetectorSettings.threshold,
     decoder: Decoder = "highest",
-) -> "PoseModel":
+) -> PoseModel:
     """Load a built-in model by name, a `.safetensors` or `.onnx` file, or a run's folder."""
     detector = from_plain(DetectorSettings, {"size": detector_size, "threshold": detector_threshold}, "detector")
     precision = from_plain(Precision, precision, "precision")  # type: ignore[arg-type]

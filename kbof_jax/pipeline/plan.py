@@ -39,7 +39,7 @@ class Augmentation:
     colour: Annotated[float, Within(0, 0.9)] = 0.0  # the limit of changes to brightness, contrast and saturation
     mild_ending: Chance = 0.0  # the last share of the run, in which crops look more like those of prediction
 
-    def mild(self) -> "Augmentation":
+    def mild(self) -> Augmentation:
         names = ("scale", "rotation", "shift", "half_body", "erase", "colour")
         return replace(self, **{name: _MILD * getattr(self, name) for name in names})
 
@@ -73,7 +73,7 @@ class Plan:
     def steps_for(self, epochs: float) -> int:
         return math.ceil(epochs * len(self.dataset.subjects) / self.batch_size)
 
-    def with_patches(self) -> "Plan":
+    def with_patches(self) -> Plan:
         """The same crops, but cheap to cut from large pictures."""
         augment = self.augmentation
         zoom = (1 + augment.scale + 4 * augment.shift) * (_HALF_BODY_MARGIN if augment.half_body else 1)

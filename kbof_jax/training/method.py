@@ -69,11 +69,11 @@ class TrainState(flax.struct.PyTreeNode):
         averaged = {"average": self.generator_variables | self.average} if self.average else {}
         return {"latest": self.generator_variables} | averaged
 
-    def averaging(self, wanted: bool) -> "TrainState":
+    def averaging(self, wanted: bool) -> TrainState:
         """With no average, or with one, which starts from the weights if there was none."""
         return self.replace(average=(self.average or self.trained) if wanted else None)
 
-    def with_generator_variables(self, variables: dict[str, Any]) -> "TrainState":
+    def with_generator_variables(self, variables: dict[str, Any]) -> TrainState:
         generator = self.generator.replace(params=variables["params"])
         return self.replace(generator=generator, batch_stats=variables["batch_stats"], base=variables.get("base"))
 
