@@ -26,7 +26,7 @@ def test_32_real_people_are_memorised(coco_small, tmp_path):
     write_first_people(coco_small / "annotations/person_keypoints_train2017.json", tmp_path / "people", 32)
     metrics, _ = train(
         tmp_path,
-        *("--config", "demo", "--data", "people", "--images", coco_small / "train2017", "--steps", 600),
-        *("--config.augment.enabled=false", "--config.model.input_size=128,96"),
+        *("--config", "demo", "--data", "people", "--images", coco_small / "train2017", "--steps", 500),
+        *("--config.batch_size=8", "--config.augment.enabled=false", "--config.model.input_size=128,96"),
     )
     assert metrics["protocol"]["subjects"] == 32 and metrics["AP"] >= 0.9
