@@ -62,10 +62,12 @@ class OpenVino:
         from kbof_jax.export.int8 import is_quantised
         from kbof_jax.export.rewrites import int8_products_as_convolutions, polynomial_gelu
 
-        if is_quantised(graph) and cpu_features().isdisjoint({"avx512f", "avx_vnni"}):
+        int8 = is_quantised(graph)
+        if int8 and cpu_features().isdisjoint({"avx512f", "avx_vnni"}):
             graph = int8_products_as_convolutions(graph)
-        is_rounded = form.bfloat16 or is_quantised(graph)
-        content, program = (polynomial_gelu(graph) if is_rounded else graph).SerializeToString(), io.BytesIO()
+        if int8 or form.bfloat16:
+            graph = polynomial_gelu(graph)
+        content, program = graph.SerializeToString(), io.BytesIO()
         with self._turn():
             model = self._core.read_model(content)
             if form.batch_size:
