@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import RecordWriter
 from tensorboardX.summary import image
 from tqdm import tqdm
 
@@ -42,9 +42,10 @@ class Logs:
         self._path, self._steps, self._said_at = workdir / LOG_FILE, steps, -math.inf
         lines = self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
         write_atomically(self._path, b"".join(line for line in lines if _step_of(line) <= done))
-        # Unlike SummaryWriter, this has no queue for a kill to lose, and no thread for a full disk to hang.
         make_folder(folder := workdir.absolute() / "tensorboard")
-        self._events = EventsWriter(str(folder / "events"))
+        # Unlike SummaryWriter, this has no queue for a kill to lose and no thread to hang, and closes on a full disk.
+        self._events = RecordWriter(str(folder / f"events.out.tfevents.{time.time():.6f}"))
+        self._add_event(0, file_version="brain.Event:2")
         self._add_event(done + 1, session_log=SessionLog(status=SessionLog.START))  # hides earlier events from here on
         self._bar = tqdm(initial=done, total=steps, unit="step", dynamic_ncols=True, leave=False, disable=None)
 
@@ -75,7 +76,7 @@ class Logs:
         self._events.close()
 
     def _add_event(self, step: int, **content: Any) -> None:
-        self._events.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._events.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
         self._events.flush()
 
 
