@@ -31,7 +31,7 @@ def run(options: Namespace) -> None:
     settings = to_settings(config)
     stated = read_splits(options.data, settings)
     try:
-        splits = training, validation = check_splits(stated, settings.seed)
+        splits = training, validation = check_splits(stated, settings)
     except UserError:  # what the labels say helps most where their pictures fail
         _print_data(stated, [note for split in stated for note in split.notes], checked=False)
         raise

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from kbof_jax.core.crop import Size
 from kbof_jax.core.skeleton import Limbs
+
+SAMPLES = 10  # of a line integral
 
 _SHORTEST_LIMB = 0.5
 _END_MARGIN = 1.0  # without it, the line integral's first and last samples fall off the band
@@ -26,11 +28,24 @@ def encode_fields(
     directions: int = 2,
 ) -> tuple[Float[Array, "*n h w k"], Float[Array, "*n k"]]:
     """Equations 7 to 10: each limb's unit vector on a band round it, and the weight of each channel."""
+    on_band, values, weights = field_bands(keypoints, joint_weights, limbs, size, half_width, directions)
+    return jnp.where(on_band, values[..., None, None, :], 0.0), weights
+
+
+def field_bands(
+    keypoints: Float[Array, "*n j 2"],
+    joint_weights: Float[Array, "*n j"],
+    limbs: Limbs,
+    size: Size,
+    half_width: float,
+    directions: int,
+) -> tuple[Bool[Array, "*n h w k"], Float[Array, "*n k"], Float[Array, "*n k"]]:
+    """Each channel's band, its value there, and its weight."""
     # Working per channel from the start keeps the maps one flat, vectorised loop.
     first, second = np.repeat(np.array(limbs), 2 * directions, axis=0).T
     keypoints = jnp.where(joint_weights[..., None] > 0, keypoints, 0.0)
     start = keypoints[..., first, :]
-    length, unit = _length_and_direction(keypoints[..., second, :] - start)
+    length, unit = length_and_direction(keypoints[..., second, :] - start)
     weights = joint_weights[..., first] * joint_weights[..., second] * (length >= _SHORTEST_LIMB)
     component = np.tile(np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])[: 2 * directions], (len(limbs), 1))
     value = jnp.where(weights > 0, (unit * component).sum(axis=-1), 0.0)
@@ -40,7 +55,7 @@ def encode_fields(
     dy = jnp.arange(size[0])[:, None, None] - start[..., 1]
     along, across = unit[..., 0] * dx + unit[..., 1] * dy, unit[..., 0] * dy - unit[..., 1] * dx
     on_band = (along >= -_END_MARGIN) & (along <= length + _END_MARGIN) & (jnp.abs(across) <= half_width)
-    return jnp.where(on_band, value[..., None, None, :], 0.0), weights
+    return on_band, value, weights
 
 
 def unflip_fields(
@@ -54,13 +69,13 @@ def unflip_fields(
 
 
 def line_integral(
-    field: Float[Array, "h w directions 2"], start: Float[Array, " 2"], end: Float[Array, " 2"], samples: int = 10
+    field: Float[Array, "h w directions 2"], start: Float[Array, " 2"], end: Float[Array, " 2"], samples: int = SAMPLES
 ) -> Float[Array, ""]:
     """Equations 11 and 12: 1 where one limb's field runs from start to end, and -1 where it runs the other way."""
-    forward = field[:, :, 0] if field.shape[2] == 1 else (field[:, :, 0] - field[:, :, 1]) / 2
+    forward = _forward(field)
     x, y = jnp.linspace(start, end, samples).T
     read = jnp.stack([map_coordinates(forward[..., axis], [y, x], order=1).mean() for axis in range(2)])
-    return (read * _length_and_direction(end - start)[1]).sum()
+    return (read * length_and_direction(end - start)[1]).sum()
 
 
 def limb_scores(fields: Float[Array, "h w k"], keypoints: Float[Array, "j 2"], limbs: Limbs) -> Float[Array, " c"]:
@@ -76,10 +91,19 @@ def link_scores(
     return jax.vmap(line_integral, in_axes=(2, 0, 0))(_per_limb(fields, len(starts)), starts, ends)
 
 
+def forward_fields(fields: Float[Array, "h w k"], limb_count: int) -> Float[Array, "h w c 2"]:
+    return _forward(_per_limb(fields, limb_count))
+
+
+def _forward(vectors: Float[Array, "*n directions 2"]) -> Float[Array, "*n 2"]:
+    """Equation 11's mean of the forward field and the reversed backward one."""
+    return vectors[..., 0, :] if vectors.shape[-2] == 1 else (vectors[..., 0, :] - vectors[..., 1, :]) / 2
+
+
 def _per_limb(fields: Array, limb_count: int) -> Float[Array, "*cells c directions 2"]:
     return fields.reshape(*fields.shape[:-1], limb_count, -1, 2)
 
 
-def _length_and_direction(vector: Array) -> tuple[Array, Array]:
+def length_and_direction(vector: Array) -> tuple[Array, Array]:
     length = jnp.linalg.norm(vector, axis=-1)
     return length, vector / jnp.maximum(length, 1e-6)[..., None]

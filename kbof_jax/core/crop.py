@@ -37,6 +37,12 @@ def box_windows(boxes: Boxes, crop_size: Size) -> Affine:
     return windows
 
 
+def picture_boxes(image_sizes: Float[np.ndarray, "n 2"]) -> Boxes:
+    """The boxes whose padded windows just hold images of (width, height)."""
+    sides = image_sizes / BOX_PADDING
+    return np.concatenate([(image_sizes - 1 - sides) / 2, sides], axis=1)
+
+
 def vary_windows(
     windows: Affine, scale: Float[np.ndarray, " n"], radians: Float[np.ndarray, " n"], mirror: Bool[np.ndarray, " n"]
 ) -> Affine:

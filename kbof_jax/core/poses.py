@@ -1,5 +1,6 @@
 """Predicted poses."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,12 @@ class Poses:
     scores: Float[np.ndarray, " n"]
     boxes: Float[np.ndarray, "n 4"]
     limb_scores: Float[np.ndarray, "n c"] | None = None  # line integrals, where the model has fields
+
+    @staticmethod
+    def joined(parts: Sequence[Poses]) -> Poses:
+        """One after another. There must be a part, if only an empty one."""
+        names = [name for name, array in vars(parts[0]).items() if array is not None]
+        return replace(parts[0], **{name: np.concatenate([vars(part)[name] for part in parts]) for name in names})
 
     def __len__(self) -> int:
         return len(self.scores)

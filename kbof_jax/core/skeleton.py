@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
+
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.joint_names import mirror_by_names, side_of, words_of
 
@@ -51,6 +53,16 @@ class Skeleton:
     @property
     def has_own_sigmas(self) -> bool:
         return set(self.sigmas) != {DEFAULT_SIGMA}
+
+    @cached_property
+    def hops(self) -> np.ndarray:
+        """How many limbs lie between each two joints: infinitely many where none connect them."""
+        hops = np.where(np.eye(len(self.joints)), 0, np.inf)
+        for a, b in self.limbs:
+            hops[a, b] = hops[b, a] = a != b
+        for joint in range(len(hops)):
+            hops = np.minimum(hops, hops[:, joint, None] + hops[joint])
+        return hops
 
     def named(self, pairs: Iterable[tuple[int, int]]) -> list[list[str]]:
         return [[self.joints[a], self.joints[b]] for a, b in pairs]

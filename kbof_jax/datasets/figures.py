@@ -5,61 +5,113 @@ network has to learn the body's shape. Figures face the viewer, which is what te
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from kbof_jax.core.files import make_folder, write_json
 from kbof_jax.core.skeleton import COCO
-from kbof_jax.datasets.records import VISIBLE
+from kbof_jax.datasets.records import HIDDEN, VISIBLE
 from kbof_jax.media.images import Pixels, encode_image
 
 _SIDE = 128
+_SCENE_SIDE = 192
+_SCENE_FIGURES = (2, 7)  # the least, and one more than the most
+_SCENE_FIGURE_SIDES = (60, 115)
+_MOST_OVERLAP = 0.4  # of the smaller of two figures' boxes
+_PLACES_TRIED = 20
 _SUBPIXEL_BITS = 4
 _SPLITS = ("train", "val")
 
 Points = dict[str, np.ndarray]
 
 
-def write_figures(folder: Path, training: int, validation: int, seed: int) -> None:
-    """Write both splits under `folder`, each from its own stream of random numbers."""
+class _Figure(NamedTuple):
+    """In pixels."""
+
+    points: Points
+    scale: float  # the torso's length
+    head_radius: float
+    extent: np.ndarray
+
+    def moved(self, offset: np.ndarray) -> _Figure:
+        return self._replace(points={name: offset + point for name, point in self.points.items()})
+
+
+def write_figures(folder: Path, training: int, validation: int, seed: int, scenes: bool = False) -> None:
+    """Write both splits under `folder`, each from its own stream of random numbers. `scenes` hold several figures."""
     make_folder(folder / "annotations")
     for stream, (split, count) in enumerate(zip(_SPLITS, (training, validation), strict=True)):
         make_folder(folder / split)
-        images, annotations = [], []
+        images: list[dict[str, Any]] = []
+        annotations: list[dict[str, Any]] = []
         for index in range(1, count + 1):
-            pixels, annotation = draw_figure(np.random.default_rng([seed, stream, index]))
+            random = np.random.default_rng([seed, stream, index])
+            pixels, own = draw_scene(random, int(random.integers(*_SCENE_FIGURES))) if scenes else draw_figure(random)
             (folder / split / f"{index}.jpg").write_bytes(encode_image(pixels, ".jpg"))
-            images.append({"id": index, "file_name": f"{index}.jpg", "width": _SIDE, "height": _SIDE})
-            annotations.append({"id": index, "image_id": index, "category_id": 1, **annotation})
+            images.append({"id": index, "file_name": f"{index}.jpg", "width": len(pixels), "height": len(pixels)})
+            for annotation in own:
+                annotations.append({"id": len(annotations) + 1, "image_id": index, "category_id": 1, **annotation})
         category = {"id": 1, "name": "person", "keypoints": COCO.joints, "skeleton": np.add(COCO.limbs, 1).tolist()}
         document = {"images": images, "annotations": annotations, "categories": [category]}
         write_json(folder / "annotations" / f"person_keypoints_{split}.json", document, indent=None)
 
 
-def draw_figure(random: np.random.Generator) -> tuple[Pixels, dict[str, Any]]:
-    """A picture of one figure, and its COCO annotation."""
-    points, head_radius = _pose(random)
+def draw_scene(random: np.random.Generator, count: int, side: int = _SCENE_SIDE) -> tuple[Pixels, list[dict[str, Any]]]:
+    """A picture of figures that overlap, and their annotations. It has fewer than `count` where there is no room."""
+    figures, boxes = [], np.zeros((0, 2, 2))
+    for _ in range(count):
+        figure = _sized(*_pose(random), random.uniform(*_SCENE_FIGURE_SIDES))
+        for corner in random.uniform(0, side - figure.extent, (_PLACES_TRIED, 2)):
+            shared = (np.minimum(boxes[:, 1], corner + figure.extent) - np.maximum(boxes[:, 0], corner)).clip(0)
+            smaller = np.minimum((boxes[:, 1] - boxes[:, 0]).prod(axis=1), figure.extent.prod())
+            if (shared.prod(axis=1) <= _MOST_OVERLAP * smaller).all():
+                figures.append(figure.moved(corner))
+                boxes = np.concatenate([boxes, [[corner, corner + figure.extent]]])
+                break
+    return _draw(figures, side, random)
+
+
+def draw_figure(random: np.random.Generator) -> tuple[Pixels, list[dict[str, Any]]]:
+    """A picture that one figure fills, and its annotation."""
+    figure = _sized(*_pose(random), random.uniform(0.6, 0.95) * _SIDE)
+    return _draw([figure.moved(random.uniform(0, _SIDE - figure.extent))], _SIDE, random)
+
+
+def _sized(points: Points, head_radius: float, longest_side: float) -> _Figure:
     cloud = np.array(list(points.values()))
     extent = np.ptp(cloud, axis=0) + 2 * head_radius
-    scale = random.uniform(0.6, 0.95) * _SIDE / extent.max()
-    corner = random.uniform(0, _SIDE - scale * extent)
-    points = {name: corner + scale * (point - cloud.min(axis=0) + head_radius) for name, point in points.items()}
+    scale = longest_side / extent.max()
+    points = {name: scale * (point - cloud.min(axis=0) + head_radius) for name, point in points.items()}
+    return _Figure(points, scale, scale * head_radius, scale * extent)
 
-    pixels, silhouette = _background(random), np.zeros((_SIDE, _SIDE), np.uint8)
+
+def _draw(figures: list[_Figure], side: int, random: np.random.Generator) -> tuple[Pixels, list[dict[str, Any]]]:
+    """Later figures stand in front."""
+    pixels, owners = _background(random, side), np.zeros((side, side), np.uint8)
     backdrop = pixels.mean(axis=(0, 1))
-    colours = {part: _colour_unlike(backdrop, random) for part in ("skin", "hair", "shirt", "sleeves", "trousers")}
-    for part, outline, width in _strokes(points, scale, scale * head_radius, random):
-        _paint(pixels, outline, width, colours[part])
-        _paint(silhouette, outline, width, [255])
-    covered = (silhouette > 127).astype(np.uint8)
-    keypoints = [value for name in COCO.joints for value in (*points[name].round(2).tolist(), VISIBLE)]
-    return pixels, {
+    for number, figure in enumerate(figures, start=1):
+        silhouette = np.zeros_like(owners)
+        colours = {part: _colour_unlike(backdrop, random) for part in ("skin", "hair", "shirt", "sleeves", "trousers")}
+        for part, outline, width in _strokes(figure.points, figure.scale, figure.head_radius, random):
+            _paint(pixels, outline, width, colours[part])
+            _paint(silhouette, outline, width, [255])
+        owners[silhouette > 127] = number
+    return pixels, [_annotation(figure, owners, number) for number, figure in enumerate(figures, start=1)]
+
+
+def _annotation(figure: _Figure, owners: np.ndarray, number: int) -> dict[str, Any]:
+    """As in COCO, the box and the area are those of the visible part."""
+    seen, keypoints = (owners == number).astype(np.uint8), []
+    for name in COCO.joints:
+        column, row = figure.points[name].round().astype(int).clip(0, len(owners) - 1)
+        keypoints += [*figure.points[name].round(2).tolist(), HIDDEN if owners[row, column] > number else VISIBLE]
+    return {
         "keypoints": keypoints,
         "num_keypoints": len(COCO.joints),
-        "bbox": cv2.boundingRect(covered),
-        "area": int(covered.sum()),
+        "bbox": cv2.boundingRect(seen),
+        "area": int(seen.sum()),
         "iscrowd": 0,
     }
 
@@ -125,13 +177,13 @@ def _paint(canvas: np.ndarray, outline: list[np.ndarray], width: float, colour: 
     cv2.polylines(canvas, [corners], len(outline) > 2, colour, max(1, round(width)), cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
-def _background(random: np.random.Generator) -> Pixels:
+def _background(random: np.random.Generator, side: int) -> Pixels:
     """A smooth wash of colour with a few shapes on it."""
     base = random.uniform(0, 255, 3)
     wash = np.clip(base + random.normal(0, 25, (4, 4, 3)), 0, 255).astype(np.uint8)
-    pixels = cv2.resize(wash, (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC)
+    pixels = cv2.resize(wash, (side, side), interpolation=cv2.INTER_CUBIC)
     for _ in range(random.integers(2, 7)):
-        outline = random.uniform(0, _SIDE, 2) + random.uniform(-25, 25, (random.integers(2, 5), 2))
+        outline = random.uniform(0, side, 2) + random.uniform(-25, 25, (random.integers(2, 5), 2))
         colour = np.clip(base + random.normal(0, 30, 3), 0, 255).astype(int).tolist()
         _paint(pixels, list(outline), random.uniform(1, 8), colour)
     return pixels

@@ -1,10 +1,9 @@
-"""The protocols of COCO and MPII for top-down models."""
+"""The protocols of COCO and MPII."""
 
 from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
-import jax
 import numpy as np
 from tqdm import tqdm
 
@@ -17,13 +16,15 @@ from kbof_jax.datasets.coco_results import Detections, Predictions, joint_boxes,
 from kbof_jax.datasets.records import Dataset, Labels
 from kbof_jax.evaluation.report import Evaluation, score_predictions
 from kbof_jax.evaluation.unseen import leave_out, trained_on
+from kbof_jax.inference.bottom_up import BottomUp
 from kbof_jax.inference.detector import Detector
+from kbof_jax.inference.predictor import Predictor
 from kbof_jax.inference.top_down import TopDown
 from kbof_jax.media.images import read_picture
 
 
 def evaluate_model(
-    predictor: TopDown,
+    predictor: Predictor,
     dataset: Dataset,
     boxes: Detections | Detector | None = None,
     box_source: str = "labels",
@@ -34,11 +35,14 @@ def evaluate_model(
     unseen, kept = leave_out(dataset, trained_on(predictor.info, dataset) & (not keep_trained_on))
     protocol: dict[str, Any] = {
         "boxes": box_source,
-        "flip_test": flip_test and predictor.can_flip,
+        "flip_test": flip_test and predictor.info.can_flip,
         "decoder": predictor.decoder,
         "precision": predictor.route.precision,
         "left_out_as_trained_on": None if keep_trained_on else int((~kept).sum()),
     }
+    if isinstance(predictor, BottomUp):
+        protocol |= {"boxes": "none", "input_size": list(predictor.info.input_size)}
+        return score_predictions(_predict_everyone(predictor, unseen, flip_test), unseen, protocol)
     if dataset.format == "MPII":  # its results have a row for every person, so none is left out or suppressed there
         predictions = _predict(predictor, dataset, _label_boxes(dataset.labels), flip_test, suppress=False)
         metrics = score_predictions(select_pictures(predictions, kept), unseen, protocol).metrics
@@ -81,17 +85,30 @@ def _detect(detector: Detector, dataset: Dataset) -> Detections:
 
 
 def _predict(predictor: TopDown, dataset: Dataset, boxes: Detections, flip_test: bool, suppress: bool) -> Predictions:
-    order = joint_order(predictor.info.skeleton, dataset)
     found, kept = _predict_on_all_hosts(predictor, dataset, boxes, flip_test), np.arange(len(boxes.pictures))
     if suppress:  # among the poses of one picture and category
         groups = boxes.pictures * len(dataset.category_ids) + boxes.categories
         kept = np.argsort(groups, kind="stable")
         each = np.split(kept, np.flatnonzero(np.diff(groups[kept])) + 1)
         kept = np.concatenate([rows[predictor.distinct(found[rows])] for rows in each])
-    # Rounded as the results file is, so that scoring that file gives the same figures.
+    poses = _as_written(found[kept], joint_order(predictor.info.skeleton, dataset))
+    return Predictions(boxes.pictures[kept], poses, boxes.categories[kept])
+
+
+def _predict_everyone(predictor: BottomUp, dataset: Dataset, flip_test: bool) -> Predictions:
+    """Every picture counts, as those with nobody in them can give false poses."""
+    own = predictor.predict_files(dataset.pictures[hosts.share(len(dataset.pictures))], flip_test)
+    shares = hosts.gather(f"predicting {len(dataset.pictures)} pictures", [vars(poses) for poses in own])
+    each = [Poses(**parts) for parts in chain(*shares)]
+    pictures = np.repeat(np.arange(len(each)), [len(poses) for poses in each])
+    poses = _as_written(Poses.joined(each), joint_order(predictor.info.skeleton, dataset))
+    return Predictions(pictures, poses, np.zeros_like(pictures))
+
+
+def _as_written(found: Poses, order: list[int]) -> Poses:
+    """Rounded as the results file is, so that scoring that file gives the same figures."""
     keypoints = found.keypoints[:, order].round(3)
-    poses = Poses(keypoints, found.keypoint_scores[:, order].round(4), found.scores.round(6), joint_boxes(keypoints))
-    return Predictions(boxes.pictures[kept], poses[kept], boxes.categories[kept])
+    return Poses(keypoints, found.keypoint_scores[:, order].round(4), found.scores.round(6), joint_boxes(keypoints))
 
 
 def _predict_on_all_hosts(predictor: TopDown, dataset: Dataset, boxes: Detections, flip_test: bool) -> Poses:
@@ -100,4 +117,4 @@ def _predict_on_all_hosts(predictor: TopDown, dataset: Dataset, boxes: Detection
     pictures = [dataset.pictures[index] for index in boxes.pictures[own]]
     found = predictor.predict_files(pictures, boxes.boxes[own], boxes.scores[own], flip_test)
     shares = hosts.gather(f"predicting {len(boxes.pictures)} poses", vars(found))
-    return Poses(**jax.tree.map(lambda *parts: np.concatenate(parts), *shares))
+    return Poses.joined([Poses(**share) for share in shares])

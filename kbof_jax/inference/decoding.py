@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from kbof_jax.codecs.candidates import find_peaks, pair_scores
 from kbof_jax.codecs.fields import limb_scores, unflip_fields
 from kbof_jax.codecs.heatmaps import decode_heatmaps, unflip_heatmaps
 from kbof_jax.codecs.imported_heatmaps import decode_classic, decode_udp, shift_classic
@@ -21,6 +22,11 @@ def decode_maps(maps: Maps, info: ModelInfo, flip_test: bool, decoder: Decoder) 
         heatmaps = average_heatmaps(heatmaps, info)
         fields = None if fields is None else _average_fields(fields, info.skeleton)
     limbs = info.skeleton.limbs
+    if info.mode == "bottom_up":
+        cells, scores = jax.vmap(find_peaks, in_axes=(0, None))(heatmaps, info.most_subjects)
+        scores += 0 * heatmaps.sum(axis=(1, 2))[:, None]  # NaN is no peak, and would pass for an empty picture
+        pairs = None if fields is None else jax.vmap(pair_scores, in_axes=(0, 0, None))(fields, cells, limbs)
+        return Joints(cells, scores, pairs)
     if info.convention != "centred":
         cells, scores = decode_udp(heatmaps) if info.convention == "udp" else decode_classic(heatmaps)
     elif decoder == "fields" and fields is not None:

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from kbof_jax.core.errors import UserError
 from kbof_jax.media.crops import Crops
 
 Decoder = Literal["highest", "fields"]  # which of its peaks a joint takes
@@ -13,9 +14,16 @@ FindBoxes = Callable[[np.ndarray, np.ndarray], Any]  # as `networks.find_boxes`,
 
 
 class Joints(NamedTuple):
+    """A bottom-up model gives each picture's k peaks, (n, k, joints, ...), and pair scores, (n, limbs, k, k)."""
+
     cells: Any  # (n, joints, 2)
     scores: Any  # (n, joints)
     limb_scores: Any = None  # (n, limbs), or None where the model has no fields
+
+
+def check_finite(found: Joints) -> None:
+    if not (np.isfinite(found.cells).all() and np.isfinite(found.scores).all()):
+        raise UserError("The model predicts values that are not finite. Train it again with a lower learning rate.")
 
 
 class Route(Protocol):

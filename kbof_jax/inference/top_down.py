@@ -11,7 +11,7 @@ from tqdm import tqdm
 from kbof_jax.core.crop import Affine, Boxes, align_windows, box_windows, grid_to_image, to_image, window_areas
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.poses import SURE_JOINT, Poses
-from kbof_jax.inference.route import Decoder, Joints, Route
+from kbof_jax.inference.route import Decoder, Joints, Route, check_finite
 from kbof_jax.media.crops import CropRequest, Crops, cut_crops, warp_smoothly
 from kbof_jax.media.images import Picture, Pixels
 from kbof_jax.metrics.suppression import suppress_duplicates
@@ -30,11 +30,6 @@ class TopDown:
         self.info, self.route, self.decoder, self.batch_size = info, route, decoder, route.batch_size
         if decoder == "fields" and not info.has_fields:
             raise UserError("This model has no fields to choose its peaks by. Use the decoder 'highest'.")
-
-    @property
-    def can_flip(self) -> bool:
-        """A model that never saw a mirrored crop would only spoil its heatmaps with those of one."""
-        return self.info.trained_on_mirrors and self.info.skeleton.mirror_joints is not None
 
     def predict(self, pixels: Pixels, boxes: Boxes, box_scores: Scores, flip_test: bool) -> Poses:
         """A pose for each box of one picture."""
@@ -88,11 +83,10 @@ class TopDown:
         skeleton, map_size = self.info.skeleton, self.info.map_size
         nothing = np.zeros((0, len(skeleton.joints), 2)), np.zeros((0, len(skeleton.joints)))
         found = [Joints(*nothing, np.zeros((0, len(skeleton.limbs))))]
-        found += self.route.find_joints(batches, flip_test and self.can_flip, self.decoder)
+        found += self.route.find_joints(batches, flip_test and self.info.can_flip, self.decoder)
         cells, heights = np.concatenate([own.cells for own in found]), np.concatenate([own.scores for own in found])
         limbs = np.concatenate([own.limb_scores for own in found]).clip(0, 1) if self.info.has_fields else None
-        if not (np.isfinite(cells).all() and np.isfinite(heights).all()):
-            raise UserError("The model predicts values that are not finite. Train it again with a lower learning rate.")
+        check_finite(Joints(cells, heights))
         joint_scores = heights.clip(0, 1)
         sure = joint_scores > SURE_JOINT
         scores = box_scores * (joint_scores * sure).sum(axis=1) / np.maximum(sure.sum(axis=1), 1)

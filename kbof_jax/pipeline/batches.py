@@ -24,6 +24,9 @@ class Batch(NamedTuple):
     labelled: ArrayLike  # (n, joints), bool
     colour: ArrayLike  # (n, 3): factors for brightness, contrast and saturation
     erased: ArrayLike | None = None  # (n, 4): a rectangle's left, top, right and bottom, as shares of the crop
+    # Bottom-up batches have an axis of people before that of the joints, and these too.
+    to_picture: ArrayLike | None = None  # (n, 2, 3): from map cells to shares of the picture's sides
+    unlabelled: ArrayLike | None = None  # (n, boxes, 4): the corners of crowds and unlabelled people, in those shares
 
 
 def check_engine(engine: Engine) -> None:

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from kbof_jax.core.crop import Affine, Size, box_windows
-from kbof_jax.datasets.records import Dataset
+from kbof_jax.datasets.records import Dataset, Labels
 from kbof_jax.media.crops import CropRequest
 from kbof_jax.media.images import Picture, encode_image, read_picture
 
@@ -35,9 +35,8 @@ class Patches(NamedTuple):
         return CropRequest([self.pictures[subject] for subject in subjects], moved)
 
 
-def cut_patches(dataset: Dataset, crop_size: Size, zoom: float) -> Patches:
+def cut_patches(dataset: Dataset, subjects: Labels, crop_size: Size, zoom: float) -> Patches:
     """Each patch holds its subject's crop at any angle, `zoom` times as large. It is kept in memory, as a JPEG."""
-    subjects = dataset.subjects
     wholes = [dataset.pictures[index] for index in subjects.pictures]
     patches = Patches(wholes, np.ones((len(subjects), 2)), np.zeros((len(subjects), 2)))
     windows, sizes = box_windows(subjects.boxes, crop_size), dataset.picture_sizes[subjects.pictures]

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from kbof_jax.core.crop import Boxes, Size, box_windows, to_grid, vary_windows
+from kbof_jax.core.crop import Affine, Boxes, Size, box_windows, to_grid, vary_windows
 from kbof_jax.core.joint_names import words_of
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.core.typed import Within
@@ -44,12 +44,23 @@ class Augmentation:
         return replace(self, **{name: _MILD * getattr(self, name) for name in names})
 
 
+class Truth(NamedTuple):
+    """What a batch's targets are made from. `Batch` describes the parts."""
+
+    keypoints: np.ndarray
+    labelled: np.ndarray
+    to_picture: np.ndarray | None = None
+    unlabelled: np.ndarray | None = None
+
+
 class PlannedBatch(NamedTuple):
     request: CropRequest
-    keypoints: Float[np.ndarray, "n j 2"]  # in map cells
-    labelled: Bool[np.ndarray, "n j"]
+    keypoints: np.ndarray
+    labelled: np.ndarray
     colour: Float[np.ndarray, "n 3"]
     erased: Float[np.ndarray, "n 4"] | None
+    to_picture: np.ndarray | None
+    unlabelled: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -70,24 +81,29 @@ class Plan:
     def own_batch_size(self) -> int:
         return len(range(self.batch_size)[self.share])
 
+    @property
+    def examples(self) -> Labels:
+        """A row for each, with the picture and the box that its crops are cut from."""
+        return self.dataset.subjects
+
     def steps_for(self, epochs: float) -> int:
-        return math.ceil(epochs * len(self.dataset.subjects) / self.batch_size)
+        return math.ceil(epochs * len(self.examples) / self.batch_size)
 
     def with_patches(self) -> Plan:
         """The same crops, but cheap to cut from large pictures."""
         augment = self.augmentation
         zoom = (1 + augment.scale + 4 * augment.shift) * (_HALF_BODY_MARGIN if augment.half_body else 1)
-        return replace(self, patches=cut_patches(self.dataset, self.crop_size, zoom))
+        return replace(self, patches=cut_patches(self.dataset, self.examples, self.crop_size, zoom))
 
     def batch(self, step: int) -> PlannedBatch:
-        skeleton, count = self.dataset.skeleton, len(self.dataset.subjects)
+        skeleton, count = self.dataset.skeleton, len(self.examples)
         augment = self.augmentation if self.augmentation.enabled else Augmentation(False, 0.0, 0.0, 0.0)
         if step + 1 > (1 - augment.mild_ending) * self.steps:
             augment = augment.mild()
         places = range(step * self.batch_size, (step + 1) * self.batch_size)[self.share]
         draws = np.array([_epoch_draws(self.seed, place // count, count)[place % count] for place in places]).T
         index, zoom, turn, turns, flips, halves, upper = draws[:7]
-        subjects = self.dataset.subjects[index.astype(int)]
+        subjects = self.examples[index.astype(int)]
 
         boxes = _half_body_boxes(subjects, skeleton, halves < augment.half_body, upper < _UPPER_HALF_CHANCE)
         boxes[:, :2] += augment.shift * np.clip(draws[10:12].T, -2, 2) * boxes[:, 2:]
@@ -98,17 +114,27 @@ class Plan:
             radians=np.radians(augment.rotation) * np.clip(turn, -2, 2) * (turns < augment.rotation_chance),
             mirror=mirror,
         )
-        keypoints, labelled = to_grid(subjects.keypoints, windows, self.map_size), subjects.flags > UNLABELLED
-        if skeleton.mirror_joints is not None:
-            swapped = list(skeleton.mirror_joints)
-            keypoints[mirror], labelled[mirror] = keypoints[mirror][:, swapped], labelled[mirror][:, swapped]
         if self.patches:
             request = self.patches.request(index.astype(int), windows)
         else:
             request = CropRequest([self.dataset.pictures[picture] for picture in subjects.pictures], windows)
         colour = 1 + augment.colour * (2 * draws[7:10].T - 1)
         erased = _rectangles(draws[12] < augment.erase, draws[13:].T) if augment.erase else None
-        return PlannedBatch(request, keypoints.astype(np.float32), labelled, colour.astype(np.float32), erased)
+        return PlannedBatch(
+            request, colour=colour.astype(np.float32), erased=erased, **self.truth(subjects, windows, mirror)._asdict()
+        )
+
+    def truth(self, examples: Labels, windows: Affine, mirror: np.ndarray) -> Truth:
+        return Truth(*self.on_map(examples.keypoints, examples.flags > UNLABELLED, windows, mirror))
+
+    def on_map(
+        self, keypoints: np.ndarray, labelled: np.ndarray, windows: Affine, mirror: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Keypoints in their windows' map cells, and which are labelled, with the sides swapped in a mirror."""
+        cells = to_grid(keypoints.reshape(len(windows), -1, 2), windows, self.map_size).reshape(keypoints.shape)
+        if swapped := list(self.dataset.skeleton.mirror_joints or ()):
+            cells[mirror], labelled[mirror] = cells[mirror][..., swapped, :], labelled[mirror][..., swapped]
+        return cells.astype(np.float32), labelled
 
 
 @lru_cache(maxsize=4)

@@ -4,11 +4,13 @@ import logging
 import math
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import jax
 import numpy as np
 
 from kbof_jax.core import hosts
+from kbof_jax.inference.bottom_up import BottomUp
 from kbof_jax.pipeline.batches import batches
 from kbof_jax.training.method import TrainState
 from kbof_jax.training.previews import draw_previews
@@ -59,10 +61,13 @@ def _time_step(run: Run, state: TrainState, seconds: float) -> float:
 def _time_validation(run: Run, state: TrainState) -> float:
     model = Model(run.info, state.generator_variables)
     draw_previews(run.method.generator, model, run.validation)  # compiles now, before the time left is counted
-    predictor, subjects = run.predictor(model), run.validation.subjects
-    sample = subjects[np.arange(min(len(subjects), _TRIAL_BATCHES * predictor.batch_size))]
+    predictor, examples = run.predictor(model), replace(run.plan, dataset=run.validation).examples
+    sample = examples[np.arange(min(len(examples), _TRIAL_BATCHES * predictor.batch_size))]
     pictures = [run.validation.pictures[index] for index in sample.pictures]  # large ones cost more than the network
     for _ in range(2):
         started = time.perf_counter()
-        predictor.predict_files(pictures, sample.boxes, np.ones(len(sample)), flip_test=True)
-    return (time.perf_counter() - started) * len(subjects) / len(sample)
+        if isinstance(predictor, BottomUp):
+            list(predictor.predict_files(pictures, flip_test=True))
+        else:
+            predictor.predict_files(pictures, sample.boxes, np.ones(len(sample)), flip_test=True)
+    return (time.perf_counter() - started) * len(examples) / len(sample)

@@ -6,6 +6,7 @@ import numpy as np
 
 from kbof_jax.core.errors import amount, first_few
 from kbof_jax.datasets.label_checks import check_overlap
+from kbof_jax.datasets.picture_checks import check_pictures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.source import Source
 from kbof_jax.datasets.splits import open_for_training, read_for_training
@@ -20,7 +21,7 @@ _SMALL_IN_PICTURE = 0.5  # of its longer side
 
 
 def open_data(data: Path, settings: Settings) -> Pair:
-    return check_splits(read_splits(data, settings), settings.seed)
+    return check_splits(read_splits(data, settings), settings)
 
 
 def read_splits(data: Path, settings: Settings) -> list[Dataset]:
@@ -28,9 +29,11 @@ def read_splits(data: Path, settings: Settings) -> list[Dataset]:
     return read_for_training(Source(data, images, skeleton, settings.category))
 
 
-def check_splits(stated: list[Dataset], seed: int) -> Pair:
+def check_splits(stated: list[Dataset], settings: Settings) -> Pair:
     """Raises where training cannot go ahead, and adds a note where it would disappoint."""
-    training, validation = open_for_training(stated, seed)
+    training, validation = open_for_training(stated, settings.seed)
+    if settings.model.mode == "bottom_up":  # it is scored on pictures without a subject too
+        validation = check_pictures(validation, np.arange(len(validation.pictures)))
     if len(training.subjects) < _FEW_SUBJECTS:
         training = training.with_notes(
             f"This is very little data: {amount(len(training.subjects), 'subject')} to train on and "
@@ -39,7 +42,7 @@ def check_splits(stated: list[Dataset], seed: int) -> Pair:
     if never := np.array(training.skeleton.joints)[~training.subjects.flags.any(axis=0)].tolist():
         training = training.with_notes(f"No subject has these joints labelled, so none is learned: {first_few(never)}.")
     sides = training.subjects.boxes[:, 2:].max(axis=1) / training.picture_sizes[training.subjects.pictures].max(axis=1)
-    if not training.skeleton.is_human and np.median(sides) < _SMALL_IN_PICTURE:
+    if settings.model.mode == "top_down" and not training.skeleton.is_human and np.median(sides) < _SMALL_IN_PICTURE:
         training = training.with_notes(
             f"A typical subject spans {np.median(sides):.0%} of its picture, and only people can be detected, so "
             "`kbof predict` will need --boxes FILE, or pictures cropped to one subject."

@@ -7,20 +7,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, ScalarLike
 
 Scalar = Float[Array, ""]
+Weights = Float[Array, "n k"] | Float[Array, "n h w 1"]  # of each channel, or of each cell
 
 
-def distance(
-    a: Float[Array, "n h w k"], b: Float[Array, "n h w k"], weights: Float[Array, "n k"], sigma: float
-) -> Scalar:
+def distance(a: Float[Array, "n h w k"], b: Float[Array, "n h w k"], weights: Weights, sigma: float) -> Scalar:
     """Squared error in units of one Gaussian's energy, so a blank map costs 1 at any sigma and map size."""
-    error = jnp.where(weights[:, None, None, :] > 0, a.astype(jnp.float32) - b.astype(jnp.float32), 0.0)
-    return (weights * (error**2).sum(axis=(1, 2))).mean() / (math.pi * sigma**2)
+    error = jnp.where(_of_cells(weights) > 0, a.astype(jnp.float32) - b.astype(jnp.float32), 0.0)
+    return (_of_cells(weights) * error**2).sum(axis=(1, 2)).mean() / (math.pi * sigma**2)
 
 
 def stage_loss(
     stages: Sequence[Float[Array, "n h w k"]],
     target: Float[Array, "n h w k"],
-    weights: Float[Array, "n k"],
+    weights: Weights,
     sigma: float,
 ) -> Scalar:
     """Equation 4, summed over the stages."""
@@ -32,12 +31,12 @@ def supervised_loss(heatmap_loss: Scalar, field_loss: Scalar, *, field_weight: f
     return heatmap_loss + field_weight * field_loss
 
 
-def hide_unlabelled(heatmaps: Float[Array, "n h w j"], weights: Float[Array, "n j"]) -> Float[Array, "n h w j"]:
+def hide_unlabelled(heatmaps: Float[Array, "n h w j"], weights: Weights) -> Float[Array, "n h w j"]:
     """Heatmaps as the discriminator may see them.
 
     Real maps are blank at unlabelled joints and predicted ones are not, which would teach G to erase joints.
     """
-    return jnp.where(weights[:, None, None, :] > 0, heatmaps, 0.0)
+    return jnp.where(_of_cells(weights) > 0, heatmaps, 0.0)
 
 
 def discriminator_loss(real_loss: Scalar, fake_loss: Scalar, k: ScalarLike) -> Scalar:
@@ -53,3 +52,7 @@ def next_k(k: Scalar, real_loss: Scalar, fake_loss: Scalar, *, gamma: float, rat
 def convergence(real_loss: Scalar, fake_loss: Scalar, *, gamma: float) -> Scalar:
     """BEGAN's measure of progress, which falls as training converges."""
     return real_loss + jnp.abs(gamma * real_loss - fake_loss)
+
+
+def _of_cells(weights: Weights) -> Array:
+    return weights[:, None, None, :] if weights.ndim == 2 else weights

@@ -13,10 +13,11 @@ from kbof_jax.datasets.figures import write_figures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.evaluation.unseen import leave_out, trained_on
 from kbof_jax.inference.jax_route import JaxRoute
-from kbof_jax.inference.top_down import TopDown
+from kbof_jax.inference.predictor import Predictor, make_predictor
 from kbof_jax.media.marks import join_marks
 from kbof_jax.pipeline.batches import blank_batch
 from kbof_jax.pipeline.plan import Plan
+from kbof_jax.pipeline.scene_plan import ScenePlan
 from kbof_jax.training import checkpoints, run_folder, setup
 from kbof_jax.training.data import Pair, notes_of, open_data
 from kbof_jax.training.method import Method, TrainState, initial_state
@@ -51,8 +52,8 @@ class Run:
         default = max(_MIN_STEPS_BETWEEN_VALIDATIONS, min(math.ceil(steps / _VALIDATIONS), longest))
         return self.settings.eval_every or default
 
-    def predictor(self, model: Model) -> TopDown:
-        return TopDown(model.info, JaxRoute(model, self.method.generator.arithmetic))
+    def predictor(self, model: Model) -> Predictor:
+        return make_predictor(model.info, JaxRoute(model, self.method.generator.arithmetic))
 
     def write_config(self, steps: int) -> None:
         run_folder.write_config(
@@ -120,17 +121,20 @@ def open_run(settings: Settings, workdir: Path, splits: Pair | None) -> tuple[Ru
 def _announce(method: Method, plan: Plan, state: TrainState) -> None:
     weights = sum(leaf.size for leaf in jax.tree.leaves(state.generator.params))
     parts = f" in {method.accumulation} parts" if method.accumulation > 1 else ""
+    pictures = f" in {len(plan.examples)} pictures" if isinstance(plan, ScenePlan) else ""
     spread = f" of {hosts.count()} hosts" if hosts.count() > 1 else ""
     log.info(
-        f"Compiling to train {weights / 1e6:.2f} M weights on {len(plan.dataset.subjects)} subjects, "
+        f"Compiling to train {weights / 1e6:.2f} M weights on {len(plan.dataset.subjects)} subjects{pictures}, "
         f"{plan.batch_size} a step{parts}, in crops of {plan.crop_size[0]}x{plan.crop_size[1]}, on "
         f"{jax.device_count()} x {jax.devices()[0].device_kind}{spread} in {method.generator.arithmetic.operands}."
     )
 
 
 def _figures(settings: Settings, workdir: Path) -> Pair:
-    log.info(f"Drawing {settings.figures.training} figures to train on and {settings.figures.validation} to test on.")
+    scenes = settings.model.mode == "bottom_up"
+    kind = "scenes" if scenes else "figures"
+    log.info(f"Drawing {settings.figures.training} {kind} to train on and {settings.figures.validation} to test on.")
     folder = workdir / run_folder.FIGURES_FOLDER
     counts = settings.figures.training, settings.figures.validation
-    hosts.from_first("drawing figures", lambda: write_figures(folder, *counts, settings.seed))
+    hosts.from_first("drawing figures", lambda: write_figures(folder, *counts, settings.seed, scenes))
     return open_data(folder, settings)

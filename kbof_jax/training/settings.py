@@ -33,7 +33,7 @@ from kbof_jax.pipeline.batches import Engine
 from kbof_jax.pipeline.plan import Augmentation
 from kbof_jax.training.method import LossWeights
 from kbof_jax.training.optimizers import OptimizerSettings
-from kbof_jax.weights.model_info import Side, Sigma
+from kbof_jax.weights.model_info import Mode, Side, Sigma
 
 PLACES = ("data", "images", "skeleton")  # the same files may lie elsewhere on another host, or on another day
 
@@ -53,6 +53,7 @@ class TransformerSettings:
 
 @dataclass(frozen=True)
 class ModelSettings:
+    mode: Mode = "top_down"
     backbone: BackboneName = "w32"
     input_size: tuple[Side, Side] | None = (256, 192)  # height, width; None shapes it like the data's boxes
     sigma: Sigma = 2.0  # of the heatmaps, and the half-width of the fields, in map cells
@@ -154,6 +155,8 @@ class Settings:
                 f"config.model.transformer.frozen_blocks is {backbone.frozen_blocks}, but {self.model.backbone} has "
                 f"{backbone.depth} blocks. Try {backbone.depth}."
             )
+        if self.model.mode == "bottom_up" and self.loss.absent_weight:
+            raise UserError("Bottom-up targets are blank wherever a joint is absent. Set config.loss.absent_weight=0.")
         if self.fixed_batch_stats and self.init == "none":
             raise UserError("config.fixed_batch_stats needs statistics to keep. Give a model as --init.")
         head = self.discriminator.head

@@ -6,20 +6,23 @@ import jax
 import numpy as np
 
 from kbof_jax.core import hosts
-from kbof_jax.core.errors import UserError, amount
-from kbof_jax.core.skeleton import COCO
+from kbof_jax.core.crop import Size
+from kbof_jax.core.errors import UserError, amount, first_few
+from kbof_jax.core.skeleton import COCO, Skeleton
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.media.marks import join_marks, split_marks
 from kbof_jax.models.arithmetic import Arithmetic, choose_arithmetic
 from kbof_jax.models.discriminator import Discriminator
 from kbof_jax.models.generator import Generator
+from kbof_jax.models.specs import GeneratorSpec
 from kbof_jax.pipeline.batches import check_engine
 from kbof_jax.pipeline.plan import Plan
-from kbof_jax.training.fitting import fit_input_size, fit_steps
+from kbof_jax.pipeline.scene_plan import ScenePlan
+from kbof_jax.training.fitting import fit_input_size, fit_scene_size, fit_steps
 from kbof_jax.training.method import Method
 from kbof_jax.training.optimizers import make_optimizers
 from kbof_jax.training.settings import PLACES, Settings
-from kbof_jax.weights.model_info import ModelInfo
+from kbof_jax.weights.model_info import Mode, ModelInfo
 
 
 def choose_batch_size(settings: Settings, stored: int | None = None) -> int:
@@ -49,11 +52,13 @@ def describe_model(settings: Settings, training: Dataset | None, followed: Model
     model, augment, skeleton = settings.model, settings.augment, training.skeleton if training else COCO
     spec, sigma, size = model.spec(), model.sigma, model.input_size
     if followed:
-        spec, sigma, size = followed.generator, followed.sigma, size or followed.input_size
-        settings.check_input_size(spec.backbone, size)
-    elif size is None:
-        boxes = training.subjects.boxes if training else np.ones((1, 4))
-        size = fit_input_size(boxes, max(settings.size_multiples(spec.backbone).values()))
+        spec, sigma = followed.generator, followed.sigma
+        size = size or (followed.input_size if followed.mode == model.mode else None)
+    if size is None:
+        size = _fit_size(model.mode, training, max(settings.size_multiples(spec.backbone).values()))
+    settings.check_input_size(spec.backbone, size)
+    if model.mode == "bottom_up":
+        _check_grouping(spec, skeleton, training)
     return ModelInfo(
         spec if skeleton.limbs else replace(spec, fields="off"),  # a single joint has no limb
         skeleton,
@@ -61,8 +66,29 @@ def describe_model(settings: Settings, training: Dataset | None, followed: Model
         sigma,
         training_data="",
         trained_on_mirrors=augment.enabled and augment.flip > 0 and skeleton.mirror_joints is not None,
+        mode=model.mode,
         default_boxes="detect" if training and skeleton.is_human else "whole",
     )
+
+
+def _fit_size(mode: Mode, training: Dataset | None, multiple: int) -> Size:
+    if mode == "bottom_up":
+        return fit_scene_size(training.picture_sizes if training else np.ones((1, 2)), multiple)
+    return fit_input_size(training.subjects.boxes if training else np.ones((1, 4)), multiple)
+
+
+def _check_grouping(spec: GeneratorSpec, skeleton: Skeleton, training: Dataset | None) -> None:
+    if skeleton.limbs and not spec.field_directions:
+        raise UserError("A bottom-up model groups joints by their fields. Set config.model.fields=two_way.")
+    if apart := [joint for joint, hops in zip(skeleton.joints, skeleton.hops[0], strict=True) if np.isinf(hops)]:
+        raise UserError(
+            f"A bottom-up model groups joints along limbs, but none lead from {skeleton.joints[0]} to "
+            f"{first_few(apart)}. Add some with --skeleton FILE; `kbof check` writes one to edit."
+        )
+    if training and training.format == "MPII":
+        raise UserError("MPII labels only some of each picture's people, so it cannot train a bottom-up model.")
+    if training and len(training.category_ids) > 1:
+        raise UserError(f"A bottom-up model does not tell the categories of {training.name} apart. Pass --category.")
 
 
 def with_training_data(info: ModelInfo, training: Dataset) -> ModelInfo:
@@ -88,7 +114,8 @@ def make_method(settings: Settings, info: ModelInfo, batch_size: int, arithmetic
 
 def make_plan(settings: Settings, info: ModelInfo, training: Dataset, batch_size: int) -> Plan:
     sizes = info.input_size, info.map_size, batch_size
-    return Plan(training, settings.augment, *sizes, settings.seed, share=hosts.share(batch_size))
+    kind = ScenePlan if info.mode == "bottom_up" else Plan
+    return kind(training, settings.augment, *sizes, settings.seed, share=hosts.share(batch_size))
 
 
 def count_steps(settings: Settings, plan: Plan) -> int | None:
@@ -99,7 +126,7 @@ def count_steps(settings: Settings, plan: Plan) -> int | None:
         return settings.steps
     if settings.epochs:
         return plan.steps_for(settings.epochs)
-    return fit_steps(len(plan.dataset.subjects), plan.batch_size)
+    return fit_steps(len(plan.examples), plan.batch_size)
 
 
 def check_settings(settings: Settings) -> None:

@@ -6,14 +6,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from kbof_jax.codecs.crowd_maps import crowd_fields, crowd_heatmaps, known_cells
 from kbof_jax.codecs.fields import encode_fields
 from kbof_jax.codecs.heatmaps import encode_heatmaps, joint_weights
+from kbof_jax.core.crop import Size
 from kbof_jax.models.generator import normalise_pixels
 from kbof_jax.pipeline.batches import Batch
 from kbof_jax.training.method import Method
 
 
 class Targets(NamedTuple):
+    """Weights are for each channel, (n, k), or in bottom-up training for each cell, (n, h, w, 1)."""
+
     heatmaps: Array
     joint_weights: Array
     fields: Array | None
@@ -31,6 +35,8 @@ def make_targets(method: Method, batch: Batch) -> Targets:
     height, width = jnp.shape(batch.crops)[1:3]
     size = spec.backbone.map_size((height, width))
     weights = joint_weights(keypoints, jnp.asarray(batch.labelled), size, method.sigma)
+    if batch.to_picture is not None:
+        return _crowd_targets(method, batch, weights, size)
     heatmaps = encode_heatmaps(keypoints, weights, size, method.sigma)
     if not spec.field_directions:
         return Targets(heatmaps, weights, None, None)
@@ -43,6 +49,17 @@ def make_targets(method: Method, batch: Batch) -> Targets:
 def shrink_to_maps(images: Float[Array, "n h w 3"], size: tuple[int, ...]) -> Float[Array, "n map_h map_w 3"]:
     """The image as the discriminator sees it."""
     return jax.image.resize(images, (len(images), *size, 3), "linear")
+
+
+def _crowd_targets(method: Method, batch: Batch, weights: Array, size: Size) -> Targets:
+    keypoints, directions = jnp.asarray(batch.keypoints), method.generator.spec.field_directions
+    heatmaps = crowd_heatmaps(keypoints, weights, size, method.sigma)
+    known = known_cells(heatmaps, jnp.asarray(batch.to_picture), jnp.asarray(batch.unlabelled))
+    mask = known[..., None].astype(jnp.float32)
+    if not directions:
+        return Targets(heatmaps, mask, None, None)
+    limbs = method.generator.skeleton.limbs
+    return Targets(heatmaps, mask, crowd_fields(keypoints, weights, limbs, size, method.sigma, directions), mask)
 
 
 def _erase(images: Array, rectangles: Array) -> Array:

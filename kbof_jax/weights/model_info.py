@@ -23,6 +23,7 @@ FORMAT_VERSION = 4
 MODEL_FILE = "model.safetensors"
 BUILT_IN = {"starter": Path(__file__).with_name("starter.safetensors")}
 
+Mode = Literal["top_down", "bottom_up"]
 Side = Annotated[int, Within(16, 4096)]
 Sigma = Annotated[float, Within(1.5, 16)]
 
@@ -44,7 +45,7 @@ class ModelInfo:
     training_data: str
     trained_on_mirrors: bool = True
     convention: Convention = "centred"
-    mode: Literal["top_down"] = "top_down"
+    mode: Mode = "top_down"
     default_boxes: Literal["detect", "whole"] = "whole"  # the detector finds only people, and only in photos
     base: HubWeights | None = None  # where the collection "base" comes from, if the file leaves it out
     training_pictures: str = field(default="", repr=False)  # their marks, those of the models it started from too
@@ -53,6 +54,17 @@ class ModelInfo:
     @property
     def map_size(self) -> Size:
         return self.generator.backbone.map_size(self.input_size)
+
+    @property
+    def can_flip(self) -> bool:
+        """A model that never saw a mirrored crop would only spoil its heatmaps with those of one."""
+        return self.trained_on_mirrors and self.skeleton.mirror_joints is not None
+
+    @property
+    def most_subjects(self) -> int:
+        """The peaks that bottom-up decoding keeps of each joint. Scoring their pairs costs the square of it."""
+        cells = self.map_size[0] * self.map_size[1]
+        return min(cells, 64 if cells > 48 * 48 else 32)
 
     @property
     def has_fields(self) -> bool:

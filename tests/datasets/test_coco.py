@@ -206,7 +206,7 @@ def test_generated_splits_share_no_figure(figures):
 def test_no_colour_gives_a_generated_joint_away():
     at_joints = []
     for seed in range(100):
-        pixels, annotation = draw_figure(np.random.default_rng(seed))
+        pixels, (annotation,) = draw_figure(np.random.default_rng(seed))
         x, y, _ = np.round(annotation["keypoints"]).astype(int).reshape(17, 3).T
         at_joints.append(pixels[y, x])
     assert np.std(at_joints, axis=0).min() > 50
