@@ -56,7 +56,7 @@ def ceilings(dataset: Dataset, skeleton: Skeleton) -> dict[bool, dict]:
 def main() -> None:
     dataset = open_for_evaluation(Source(Path(sys.argv[1])))
     plain = dataset.skeleton
-    skipping = tuple(map(tuple, np.argwhere(np.triu(plain.hops == 2)).tolist()))
+    skipping = tuple((a, b) for a, b in np.argwhere(np.triu(plain.hops == 2)).tolist())
     for skeleton in (plain, replace(plain, limbs=plain.limbs + skipping)):
         for merging, scores in ceilings(dataset, skeleton).items():
             pieces = "merged" if merging else "left apart"

@@ -15,7 +15,7 @@ _RECIPE = "a recipe's name, or a Python file with get_config()"
 
 _TRAIN_EXAMPLES = """\
 recipes: finetune (the default with --data), demo (the default without), starter,
-         coco_w18, coco_w32, coco_w48_384, mpii_w32, hrnet_w32_baseline
+         coco_w18, coco_w32, coco_w48_384, mpii_w32, hrnet_w32_baseline, bottom_up
 
 Any setting can be overridden with --config.KEY=VALUE; docs/training.md lists them.
 Run the same command again to resume.
@@ -23,16 +23,19 @@ Run the same command again to resume.
 examples:
   kbof train
   kbof train --data my-export --minutes 10
+  kbof train --config bottom_up --data my-export --minutes 60
   kbof train --config coco_w18 --init none --data coco --minutes 30
   kbof train --config.batch_size=32 --config.model.fields=off --workdir runs/no-fields
   srun kbof train --config coco_w48_384 --data coco --config.batch_size=256 --hosts auto
 """
 _PREDICT_EXAMPLES = """\
-It writes poses.json, poses.csv and a drawing of each photo.
+It writes poses.json, poses.csv and a drawing of each photo or video. In a video, each person has a track_id.
 
 examples:
   kbof predict photo.jpg
   kbof predict holiday/ --out holiday-poses
+  kbof predict clip.mp4
+  kbof predict camera:0          # or rtsp://...; Ctrl-C ends it, and keeps the results
   kbof predict crops/ --model runs/fish --boxes whole
 """
 _CHECK_EXAMPLES = """\
@@ -74,8 +77,9 @@ examples:
 
 
 def add_predict(commands: Any) -> None:
-    parser = _add_command(commands, "predict", "Find the poses in photos.", _PREDICT_EXAMPLES)
-    parser.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help="a photo, or a folder of them")
+    parser = _add_command(commands, "predict", "Find the poses in photos and videos.", _PREDICT_EXAMPLES)
+    kinds = "a photo, a video, a folder of them, camera:N, or a stream's URL"
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=kinds)
     parser.add_argument("--model", default="starter", help=f"{_MODEL} (default: starter)")
     parser.add_argument(
         "--boxes",
@@ -86,6 +90,9 @@ def add_predict(commands: Any) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write (default: a new runs/predict folder)")
     parser.add_argument("--flip-test", action="store_true", help="average with the mirrored crop: slower, a bit better")
     parser.add_argument("--no-drawings", action="store_true", help="write only poses.json and poses.csv")
+    parser.add_argument(
+        "--no-smoothing", action="store_true", help="keep each frame's keypoints as they were predicted"
+    )
     _add_prediction(parser)
 
 
@@ -202,6 +209,12 @@ def _add_prediction(parser: argparse.ArgumentParser) -> None:
         choices=("highest", "fields"),
         default="highest",
         help="each joint takes its highest peak (the default), or the one that fits the fields best",
+    )
+    parser.add_argument(
+        "--input-size",
+        type=_size,
+        metavar="HEIGHTxWIDTH",
+        help="for a bottom-up model: raise it to find smaller people",
     )
     parser.add_argument("--detector-size", type=int, metavar="PIXELS", help="raise it to find smaller people")
     parser.add_argument(

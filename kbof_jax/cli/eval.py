@@ -22,7 +22,15 @@ from kbof_jax.evaluation.report import METRICS_FILE, Evaluation, score_predictio
 
 log = logging.getLogger(__name__)
 
-_SHARED_FLAGS = ("precision", "no_flip_test", "keep_trained_on", "decoder", "detector_size", "detector_threshold")
+_SHARED_FLAGS = (
+    "input_size",
+    "precision",
+    "no_flip_test",
+    "keep_trained_on",
+    "decoder",
+    "detector_size",
+    "detector_threshold",
+)
 _WRITERS = {"predictions.json": write_predictions, "predictions.mat": write_mat_predictions}
 
 
@@ -94,9 +102,12 @@ def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
     given = None if source in ("labels", "detect") else read_detections(Path(source), dataset)
     model = load_pose_model(options)
     joint_order(model.skeleton, dataset)
-    if source != "labels" or dataset.format == "MPII":
+    if bottom_up := model.info.mode == "bottom_up":
+        _check_bottom_up(options, dataset)
+        source = "labels"
+    if source != "labels" or dataset.format == "MPII" or bottom_up:
         dataset = check_pictures(dataset, np.arange(len(dataset.pictures)) if given is None else given.pictures)
-    if dataset.labels.scored.any() or (source == "labels" and dataset.format != "MPII"):
+    if dataset.labels.scored.any() or (source == "labels" and dataset.format != "MPII" and not bottom_up):
         dataset = check_labels(check_subjects(dataset), refuse=False)
 
     seen = trained_on(model.info, dataset)
@@ -109,6 +120,15 @@ def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
     flip_test = not options.no_flip_test
     if hosts.count() > 1:
         facts = {"weights": model.digest, "labels": dataset.fingerprint(), "boxes": checksum(given)}
-        facts["precision"] = model.top_down.route.precision
+        facts["precision"] = model.predictor().route.precision
         hosts.require_same(facts | {f"--{name.replace('_', '-')}": vars(options)[name] for name in _SHARED_FLAGS})
-    return evaluate_model(model.top_down, dataset, boxes, Path(source).name, flip_test, options.keep_trained_on)
+    return evaluate_model(model.predictor(), dataset, boxes, Path(source).name, flip_test, options.keep_trained_on)
+
+
+def _check_bottom_up(options: Namespace, dataset: Dataset) -> None:
+    if options.boxes not in (None, "detect"):
+        raise UserError(f"{options.model} is a bottom-up model, which takes no boxes. Leave out --boxes.")
+    if dataset.format == "MPII":
+        raise UserError("MPII is scored on its own crops, which a bottom-up model does not take. Use a top-down one.")
+    if len(dataset.category_ids) > 1:
+        raise UserError(f"A bottom-up model does not tell the categories of {dataset.name} apart. Pass --category.")

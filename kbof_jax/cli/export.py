@@ -4,6 +4,7 @@ import logging
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +18,12 @@ from kbof_jax.evaluation.report import headlines, rank
 from kbof_jax.export.int8 import measure_ranges, quantise
 from kbof_jax.export.runtimes import best_runtime
 from kbof_jax.inference.calibration import calibration_crops
-from kbof_jax.inference.choice import choose_route
+from kbof_jax.inference.choice import choose_route, describe_file
 from kbof_jax.inference.graphs import keypoints_graph, network_graph
 from kbof_jax.inference.onnx_check import check_exported, made_up_crops
 from kbof_jax.inference.onnx_file import encode_exported, read_exported
-from kbof_jax.inference.top_down import TopDown
+from kbof_jax.inference.predictor import make_predictor
+from kbof_jax.inference.route import Precision
 from kbof_jax.weights.model_file import decode_model
 from kbof_jax.weights.model_info import ModelFile, read_model_file
 
@@ -79,8 +81,7 @@ def _check_options(options: Namespace) -> None:
 
 def _report_change(source: ModelFile, exported: ModelFile, dataset: Dataset) -> None:
     """Each is scored as `kbof eval` scores it."""
-    before = evaluate_model(TopDown(*choose_route(source, "float32")), dataset).metrics
-    after = evaluate_model(TopDown(*choose_route(exported, "auto")), dataset).metrics
+    before, after = _score(source, "float32", dataset), _score(exported, "auto", dataset)
     name, protocol = next(iter(headlines(before))), after["protocol"]
     for note in protocol["notes"]:
         log.warning(f"{dataset.name}: {note}")
@@ -90,3 +91,8 @@ def _report_change(source: ModelFile, exported: ModelFile, dataset: Dataset) -> 
     )
     if round(rank(before) - rank(after), 3) > _USUAL_LOSS:
         log.warning("That is more than int8 usually costs. Without --int8, the export loses nothing.")
+
+
+def _score(file: ModelFile, precision: Precision, dataset: Dataset) -> dict[str, Any]:
+    info = describe_file(file)
+    return evaluate_model(make_predictor(info, choose_route(file, info, precision)), dataset).metrics

@@ -14,9 +14,7 @@ def source_of(options: Namespace) -> Source:
 
 
 def load_pose_model(options: Namespace) -> PoseModel:
-    from kbof_jax.inference.pose_model import load  # Flax takes a second, which a mistyped command need not wait for
+    from kbof_jax.inference.pose_model import open_model  # a mistyped command need not wait for this
 
-    detector = {
-        name: value for name, value in vars(options).items() if name.startswith("detector_") and value is not None
-    }
-    return load(options.model, options.precision, decoder=options.decoder, **detector)
+    detector = options.detector_size, options.detector_threshold
+    return open_model(options.model, options.precision, *detector, options.decoder, options.input_size)

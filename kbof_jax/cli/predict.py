@@ -2,90 +2,98 @@
 
 import logging
 from argparse import Namespace
-from contextlib import ExitStack
-from itertools import takewhile
 from pathlib import Path
-
-import numpy as np
-from tqdm import tqdm
 
 from kbof_jax.cli.folders import new_folder
 from kbof_jax.cli.loading import load_pose_model
+from kbof_jax.cli.predict_photos import write_photos
 from kbof_jax.core.errors import UserError, amount, first_few
 from kbof_jax.core.files import make_folder
-from kbof_jax.core.poses import Poses
 from kbof_jax.core.signals import Interrupted, deferred_signals
 from kbof_jax.datasets.photo_boxes import read_photo_boxes
-from kbof_jax.inference.pose_files import CSV_FILE, JSON_FILE, check_folder, open_pose_files
-from kbof_jax.media.drawings import drawing_paths, write_drawing
-from kbof_jax.media.images import Pixels
-from kbof_jax.media.photos import check_photo, list_photos, map_photos, open_photo
-from kbof_jax.viz.skeletons import draw_poses
+from kbof_jax.inference.pose_files import CSV_FILE, JSON_FILE, PoseFiles, check_folder, open_pose_files
+from kbof_jax.inference.pose_model import PoseModel
+from kbof_jax.media.drawings import PHOTO_ENDING, VIDEO_ENDING, drawing_paths
+from kbof_jax.media.photos import check_photo, list_sources
+from kbof_jax.media.video_sources import VideoSource
 
 log = logging.getLogger(__name__)
 
 
 def run(options: Namespace) -> None:
-    photos, out = list_photos(*options.sources), options.out or new_folder("predict")
-    given = None if options.boxes in (None, "detect", "whole") else read_photo_boxes(Path(options.boxes), photos)
+    (photos, videos), out = list_sources(*options.sources), options.out or new_folder("predict")
+    has_file = options.boxes not in (None, "detect", "whole")
+    if has_file and videos:
+        raise UserError(f"A file of boxes is for photos, and {videos[0]} is a video. Pass --boxes detect or whole.")
+    given = read_photo_boxes(Path(options.boxes), photos) if has_file else None
     check_folder(out)
-    _check_any_readable(photos)
+    _check_any_readable([*photos, *videos])
     model = load_pose_model(options)
-    if (options.boxes or model.info.default_boxes) == "detect":
-        _ = model.detector  # a failed download stops the command before it writes anything
+    model.prepare(options.boxes, bool(photos), bool(videos))  # a failed download stops it before anything is written
     make_folder(out)
 
-    drawings, unread = drawing_paths(photos, out), []
-
-    def process(index: int) -> tuple[Poses, dict[str, object]] | UserError | None:
-        if signals:  # it was waiting for its turn
-            return None
-        with ExitStack() as stack:
+    drawings = drawing_paths(photos, out, PHOTO_ENDING) + drawing_paths([v.path for v in videos], out, VIDEO_ENDING)
+    with deferred_signals() as signals, open_pose_files(out, model.skeleton, bool(videos)) as files:
+        failed: list[object] = [*write_photos(photos, drawings, given, model, options, files, signals)]
+        if files.records:
+            print(f"Found {amount(files.people, 'pose')} in {amount(files.records, 'photo')}.")
+        for video, drawing in zip(videos, drawings[len(photos) :], strict=True):
             try:
-                pixels = stack.enter_context(open_photo(photos[index]))
+                _write_video(video, None if options.no_drawings else drawing, model, options, files, signals)
             except UserError as error:
-                return error
-            return predict_and_draw(index, pixels)
-
-    def predict_and_draw(index: int, pixels: Pixels) -> tuple[Poses, dict[str, object]]:
-        boxes, scores = (options.boxes, None) if given is None else np.hsplit(given[index], [4])
-        poses = model.predict_pixels(pixels, boxes, None if scores is None else scores[:, 0], options.flip_test)
-        facts: dict[str, object] = {"width": pixels.shape[1], "height": pixels.shape[0]}
-        if not options.no_drawings:
-            write_drawing(drawings[index], draw_poses(pixels, poses, model.skeleton))
-            facts["drawing"] = drawings[index].name
-        return poses, facts
-
-    with deferred_signals() as signals, open_pose_files(out, model.skeleton) as files:
-        results = map_photos(process, takewhile(lambda _: not signals, range(len(photos))))
-        for index, result in enumerate(tqdm(results, total=len(photos), unit="photo", leave=False, disable=None)):
-            if isinstance(result, UserError):
-                log.warning(str(result))
-                unread.append(photos[index])
-            elif result:
-                files.add(str(photos[index]), result[0], **result[1])
+                if len(drawings) == 1 and not files.records:
+                    raise
+                log.warning(str(error))
+                failed.append(video)
         if not files.records:  # empty tables would replace an earlier run's
-            raise Interrupted(signals[0]) if signals else UserError("No photo could be read, so nothing was written.")
+            raise Interrupted(signals[0]) if signals else UserError("Nothing could be read, so nothing was written.")
 
-    drawn = [] if options.no_drawings else [drawings[0] if len(photos) == 1 else "a drawing of each photo"]
-    print(f"Found {amount(files.people, 'pose')} in {amount(files.records, 'photo')}.")
+    drawn = [] if options.no_drawings else [drawings[0] if len(drawings) == 1 else "a drawing of each"]
     print("Wrote", ", ".join(map(str, [out / JSON_FILE, out / CSV_FILE, *drawn])))
     if signals:
         raise Interrupted(signals[0])
-    if unread:
+    if failed and videos:
+        raise UserError(f"Could not read all of {first_few(failed)}.")
+    if failed:
         raise UserError(
-            f"{len(unread)} of {len(photos)} photos could not be read and are left out: {first_few(unread)}."
+            f"{len(failed)} of {len(photos)} photos could not be read and are left out: {first_few(failed)}."
         )
 
 
-def _check_any_readable(photos: list[Path]) -> None:
+def _write_video(
+    source: VideoSource,
+    drawing: Path | None,
+    model: PoseModel,
+    options: Namespace,
+    files: PoseFiles,
+    signals: list[int],
+) -> None:
+    # Imported here, as photos need neither PyAV nor SciPy.
+    from kbof_jax.cli.predict_video import write_tracked
+    from kbof_jax.media.video_reader import Video
+
+    if signals:
+        return
+    if (video := Video(source)).is_live:
+        log.info(f"Reading {source}. Press Ctrl-C to stop and keep the results.")
+    frames = video.frames(should_stop=lambda: bool(signals))
+    tracked = model.track_frames(frames, options.boxes, not options.no_smoothing, options.flip_test)
+    print(write_tracked(video, tracked, model.skeleton, files, drawing))
+
+
+def _check_any_readable(sources: list[Path | VideoSource]) -> None:
     """With nothing to read, say so before a model loads."""
     errors = []
-    for photo in photos:
+    for source in sources:
         try:
-            check_photo(photo)
+            if isinstance(source, Path):
+                check_photo(source)
+            elif source.kind != "stream":  # a sender may serve only one connection
+                from kbof_jax.media.video_reader import Video
+
+                Video(source).close()
             return
         except UserError as error:
             errors.append(error)
-    others = f" Nor can the others be read: {first_few(photos[1:])}." if photos[1:] else ""
+    others = f" Nor can the others be read: {first_few(sources[1:])}." if sources[1:] else ""
     raise UserError(f"{errors[0]}{others}")

@@ -27,6 +27,21 @@ def clip_boxes(boxes: Boxes, image_sizes: Float[np.ndarray, "n 2"]) -> Boxes:
     return np.concatenate([start, end - start], axis=1)
 
 
+def box_overlaps(boxes: Boxes, others: Float[np.ndarray, "m 4"]) -> Float[np.ndarray, "n m"]:
+    """The share of each box that each of the others covers."""
+    return _shared_areas(boxes, others) / boxes[:, None, 2:].prod(axis=-1)
+
+
+def box_ious(boxes: Boxes, others: Float[np.ndarray, "m 4"]) -> Float[np.ndarray, "n m"]:
+    shared = _shared_areas(boxes, others)
+    return shared / (boxes[:, None, 2:].prod(axis=-1) + others[:, 2:].prod(axis=-1) - shared)
+
+
+def _shared_areas(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    ends = np.minimum(boxes[:, None, :2] + boxes[:, None, 2:], others[:, :2] + others[:, 2:])
+    return (ends - np.maximum(boxes[:, None, :2], others[:, :2])).clip(0).prod(axis=-1)
+
+
 def box_windows(boxes: Boxes, crop_size: Size) -> Affine:
     """Upright windows: each box grown to the crop's aspect ratio, then padded."""
     height, width = crop_size

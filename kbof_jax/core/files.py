@@ -53,18 +53,24 @@ def read_yaml(path: Path) -> Any:
 
 
 @contextmanager
-def replacing(path: Path, mode: str, durable: bool = True, **options: Any) -> Iterator[IO[Any]]:
-    """An open file that takes the path's place once the block has ended. A `durable` one survives a power cut."""
+def replacing_path(path: Path) -> Iterator[Path]:
+    """The name of a file that takes the path's place once the block has ended."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open(mode, **options) as file:
-            yield file
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path, mode: str, durable: bool = True, **options: Any) -> Iterator[IO[Any]]:
+    """Such a file, open. A `durable` one survives a power cut."""
+    with replacing_path(path) as partial, partial.open(mode, **options) as file:
+        yield file
+        file.flush()
+        if durable:
+            os.fsync(file.fileno())
 
 
 def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-SURE_JOINT = 0.2  # a joint above this score counts towards its pose's score, and is drawn
+SURE_JOINT = 0.2  # a joint above this score counts towards its pose's score
+DRAWN_JOINT = 1.5 * SURE_JOINT
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Poses:
     scores: Float[np.ndarray, " n"]
     boxes: Float[np.ndarray, "n 4"]
     limb_scores: Float[np.ndarray, "n c"] | None = None  # line integrals, where the model has fields
+    track_ids: Int[np.ndarray, " n"] | None = None  # in a video, from 1
 
     @staticmethod
     def joined(parts: Sequence[Poses]) -> Poses:

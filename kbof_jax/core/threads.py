@@ -3,7 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from itertools import chain, islice
+from queue import Empty, Queue, ShutDown
+from threading import Thread
+from typing import Any
+
+_POLL_SECONDS = 0.1
 
 
 def map_ahead[Item, Result](
@@ -26,6 +32,38 @@ def map_ahead[Item, Result](
             yield under_way.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def read_ahead[Item](
+    items: Generator[Item], count: int, should_stop: Callable[[], bool]
+) -> Generator[tuple[Item, bool]]:
+    """The items, made on a thread, each with whether it is the newest yet. It stops even while their source hangs."""
+    queue: Queue[Any] = Queue(count)
+
+    def fill() -> None:
+        with suppress(ShutDown), closing(items):
+            try:
+                for item in items:
+                    queue.put(item)
+            except Exception as error:
+                queue.put(error)
+            queue.shutdown()
+
+    (thread := Thread(target=fill, daemon=True)).start()
+    try:
+        while not should_stop():
+            try:
+                item = queue.get(timeout=_POLL_SECONDS)
+            except Empty:
+                continue
+            except ShutDown:
+                return
+            if isinstance(item, Exception):
+                raise item
+            yield item, queue.empty()
+    finally:
+        queue.shutdown(immediate=True)
+        thread.join(5 * _POLL_SECONDS)
 
 
 def _start[Item, Result](pool: ThreadPoolExecutor, function: Callable[[Item], Result], item: Item) -> Future[Result]:

@@ -1,9 +1,11 @@
 """The fastest way to run each network on this machine, at a precision that is known to keep its accuracy."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import safetensors.numpy
 
+from kbof_jax.core.crop import Size
 from kbof_jax.core.errors import UserError
 from kbof_jax.core.process import is_cpu_only
 from kbof_jax.inference.cpu_route import CpuRoute, cpu_detector
@@ -17,24 +19,36 @@ if TYPE_CHECKING:
     from kbof_jax.models.arithmetic import Arithmetic
 
 
-def choose_route(file: ModelFile, precision: Precision) -> tuple[ModelInfo, Route]:
+def describe_file(file: ModelFile, input_size: Size | None = None) -> ModelInfo:
+    """The model, at another input size if one is given."""
+    if not file.is_onnx:
+        info = read_safetensors(file)[0]
+        return info if input_size is None else _resized(info, input_size)
+    if input_size:
+        raise UserError(f"{file.path} has its input size built in. Give the model that it was exported from.")
+    from kbof_jax.inference.onnx_file import read_exported
+
+    return read_exported(file)[0]
+
+
+def choose_route(file: ModelFile, info: ModelInfo, precision: Precision, in_turn: bool = False) -> Route:
     if file.is_onnx:
-        return _exported_route(file, precision)
-    info, ranges = read_safetensors(file)[0], read_ranges(file.digest) if precision == "auto" else None
+        return _exported_route(file, precision, in_turn)
+    ranges = read_ranges(file.digest) if precision == "auto" else None
     bfloat16 = precision == "bfloat16" or (precision == "auto" and (info.scored_in_bfloat16 or bool(ranges)))
     if arithmetic := _accelerator_arithmetic(bfloat16):
         from kbof_jax.inference.jax_route import JaxRoute
         from kbof_jax.weights.model_file import decode_model
 
-        return info, JaxRoute(decode_model(file), arithmetic)
+        return JaxRoute(decode_model(file, info.input_size), arithmetic)
 
     def make_graph() -> ModelProto:
         from kbof_jax.inference.graphs import network_graph
         from kbof_jax.weights.model_file import decode_model
 
-        return _quantised(network_graph(decode_model(file)), ranges)
+        return _quantised(network_graph(decode_model(file, info.input_size)), ranges)
 
-    return info, CpuRoute(info, (file.digest, ranges), make_graph, bfloat16, int8=bool(ranges))
+    return CpuRoute(info, (file.digest, info.input_size, ranges), make_graph, bfloat16, bool(ranges), in_turn)
 
 
 def choose_detector(precision: Precision) -> tuple[FindBoxes, str]:
@@ -53,7 +67,16 @@ def choose_detector(precision: Precision) -> tuple[FindBoxes, str]:
     return cpu_detector((DETR.sha256, ranges), make_graph, precision != "float32", int8=bool(ranges))
 
 
-def _exported_route(file: ModelFile, precision: Precision) -> tuple[ModelInfo, Route]:
+def _resized(info: ModelInfo, size: Size) -> ModelInfo:
+    if info.mode != "bottom_up":
+        raise UserError("A top-down model's crops have a fixed size. To find smaller people, raise --detector-size.")
+    if any(side % (multiple := info.generator.backbone.size_multiple) for side in size):
+        nearest = "x".join(str(multiple * max(1, round(side / multiple))) for side in size)
+        raise UserError(f"This model needs an input size in multiples of {multiple}. Try {nearest}.")
+    return replace(info, input_size=size)
+
+
+def _exported_route(file: ModelFile, precision: Precision, in_turn: bool) -> Route:
     from kbof_jax.export.int8 import is_quantised
     from kbof_jax.inference.onnx_file import read_exported
 
@@ -62,7 +85,7 @@ def _exported_route(file: ModelFile, precision: Precision) -> tuple[ModelInfo, R
     if int8 and precision == "float32":
         raise UserError(f"{file.path} holds int8 weights. For float32, give the model that it was exported from.")
     bfloat16 = precision == "bfloat16" or (precision == "auto" and info.scored_in_bfloat16)
-    return info, CpuRoute(info, (file.digest,), lambda: network, bfloat16, int8)
+    return CpuRoute(info, (file.digest,), lambda: network, bfloat16, int8, in_turn)
 
 
 def _accelerator_arithmetic(bfloat16: bool) -> Arithmetic | None:

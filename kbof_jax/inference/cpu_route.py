@@ -22,16 +22,23 @@ _CORES_A_STREAM = 4
 
 
 class CpuRoute:
-    """`key` names the content of the network that `make_graph` makes."""
+    """`key` names the content of the network that `make_graph` makes. `in_turn` suits one call after another."""
 
     batch_size = 1  # larger ones gain little, and would be mostly padding for a photo of one subject
 
     def __init__(
-        self, info: ModelInfo, key: tuple, make_graph: Callable[[], ModelProto], bfloat16: bool, int8: bool
+        self,
+        info: ModelInfo,
+        key: tuple,
+        make_graph: Callable[[], ModelProto],
+        bfloat16: bool,
+        int8: bool,
+        in_turn: bool,
     ) -> None:
         bfloat16 = bfloat16 and best_runtime().has_bfloat16
         self.precision = _lowest_precision(bfloat16, int8)
-        streams = max(min(2, core_count()), core_count() // _CORES_A_STREAM)  # cores share one crop's work badly
+        # Cores share one crop's work badly, so several run side by side where there are several to run.
+        streams = max(1 if in_turn else min(2, core_count()), core_count() // _CORES_A_STREAM)
         self._info, self._form = info, Form(bfloat16, self.batch_size, streams)
         self._network = load_compiled(key, make_graph, self._form)
         self._decoders: dict[tuple[bool, Decoder], Compiled] = {}

@@ -16,15 +16,20 @@ from kbof_jax.core.skeleton import Skeleton
 
 JSON_FILE, CSV_FILE = "poses.json", "poses.csv"
 
-_BEGINNINGS = {JSON_FILE: (b'[\n{"source": ', b"[\n]"), CSV_FILE: (b"source,person,score,",)}
+_BEGINNINGS = {
+    JSON_FILE: (b'[\n{"source": ', b"[\n]"),
+    CSV_FILE: (b"source,person,score,", b"source,frame,time,track_id,"),
+}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class PoseFiles:
-    def __init__(self, json_file: IO[str], csv_file: IO[str], skeleton: Skeleton) -> None:
+    def __init__(self, json_file: IO[str], csv_file: IO[str], skeleton: Skeleton, has_video: bool) -> None:
         self._json, self._csv, self.records, self.people = json_file, csv.writer(csv_file), 0, 0
         joints = [_as_text(f"{joint}_{part}") for joint in skeleton.joints for part in ("x", "y", "score")]
-        self._csv.writerow(["source", "person", "score", "bbox_x", "bbox_y", "bbox_width", "bbox_height", *joints])
+        self._of_video = ["frame", "time", "track_id"] if has_video else []
+        box = ["bbox_x", "bbox_y", "bbox_width", "bbox_height"]
+        self._csv.writerow(["source", *self._of_video, "person", "score", *box, *joints])
 
     def add(self, source: str, poses: Poses, **facts: object) -> None:
         people = [_person(poses, index) for index in range(len(poses))]
@@ -32,7 +37,8 @@ class PoseFiles:
         self._json.write(f"{',' if self.records else ''}\n{record}")
         for index, person in enumerate(people):
             joints = [value for joint in person["keypoints"] for value in joint]
-            self._csv.writerow([_as_text(source), index, person["score"], *person["bbox"], *joints])
+            of_video = [(facts | person).get(column) for column in self._of_video]
+            self._csv.writerow([_as_text(source), *of_video, index, person["score"], *person["bbox"], *joints])
         self.records, self.people = self.records + 1, self.people + len(people)
 
 
@@ -46,17 +52,18 @@ def check_folder(folder: Path) -> None:
 
 
 @contextmanager
-def open_pose_files(folder: Path, skeleton: Skeleton) -> Iterator[PoseFiles]:
+def open_pose_files(folder: Path, skeleton: Skeleton, has_video: bool) -> Iterator[PoseFiles]:
     """The files appear, whole, when the block ends."""
     text: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
     with replacing(folder / JSON_FILE, "w", **text) as json_file, replacing(folder / CSV_FILE, "w", **text) as csv_file:
         json_file.write("[")
-        yield PoseFiles(json_file, csv_file, skeleton)
+        yield PoseFiles(json_file, csv_file, skeleton, has_video)
         json_file.write("\n]\n")
 
 
 def _person(poses: Poses, index: int) -> dict[str, Any]:
-    person = {
+    person: dict[str, Any] = {} if poses.track_ids is None else {"track_id": int(poses.track_ids[index])}
+    person |= {
         "keypoints": np.column_stack([poses.keypoints[index].round(2), poses.keypoint_scores[index].round(4)]).tolist(),
         "score": float(poses.scores[index].round(4)),
         "bbox": poses.boxes[index].round(2).tolist(),

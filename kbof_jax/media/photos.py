@@ -13,6 +13,7 @@ from kbof_jax.core.process import core_count
 from kbof_jax.core.threads import map_ahead
 from kbof_jax.media.drawings import is_drawing
 from kbof_jax.media.images import MAX_PIXELS, Picture, Pixels, inspect_image, read_picture
+from kbof_jax.media.video_sources import VideoSource, is_video, name_video
 
 _MOST_AT_ONCE = 8
 _LARGE_PIXELS, _ONE_LARGE_PHOTO = 50_000_000, Lock()
@@ -38,11 +39,26 @@ def list_photos(*sources: str | os.PathLike) -> list[Path]:
     """Each file given, and the photos in and below each folder, by name. Hidden files and our drawings are left out."""
     paths: list[Path] = []
     for source in map(Path, sources):
-        found = sorted(_photos_below(source)) if source.is_dir() else [source]
+        found = sorted(_files_below(source, is_photo)) if source.is_dir() else [source]
         if not found:
             raise UserError(f"{source} holds no photos. Give a folder with JPEG, PNG or WebP files.")
         paths += found
     return paths
+
+
+def list_sources(*names: str) -> tuple[list[Path], list[VideoSource]]:
+    """As `list_photos`, with the videos, cameras and streams beside them."""
+    photos, videos = [], []
+    for source in map(name_video, names):
+        if source.kind != "file":
+            videos.append(source)
+            continue
+        found = [source.path]
+        if source.path.is_dir() and not (found := sorted(_files_below(source.path, _is_photo_or_video))):
+            raise UserError(f"{source} holds no photos or videos. Give a folder with JPEG, PNG, WebP or MP4 files.")
+        photos += [path for path in found if not is_video(path)]
+        videos += [name_video(path) for path in found if is_video(path)]
+    return photos, videos
 
 
 def is_photo(path: Path) -> bool:
@@ -86,6 +102,10 @@ def as_pixels(array: np.ndarray) -> Pixels:
     return np.ascontiguousarray(np.broadcast_to(np.atleast_3d(array)[..., :3], (*array.shape[:2], 3)))
 
 
+def _is_photo_or_video(path: Path) -> bool:
+    return is_photo(path) or is_video(path)
+
+
 def _decode(picture: Picture) -> Pixels:
     try:
         return read_picture(picture)
@@ -93,19 +113,21 @@ def _decode(picture: Picture) -> Pixels:
         raise _unreadable(picture.path, "in a format that cannot be read") from error
 
 
-def _photos_below(folder: Path) -> Iterable[Path]:
+def _files_below(folder: Path, is_wanted: Callable[[Path], bool]) -> Iterable[Path]:
     def fail(error: OSError) -> None:
         raise error
 
     for parent, folders, names in os.walk(folder, onerror=fail):
         folders[:] = [name for name in folders if not name.startswith(".")]
         paths = (Path(parent, name) for name in names if not name.startswith("."))
-        yield from (path for path in paths if is_photo(path) and not is_drawing(path))
+        yield from (path for path in paths if is_wanted(path) and not is_drawing(path))
 
 
 def _unreadable(path: Path, reason: str) -> UserError:
     if reason == "missing":
         return UserError(f"{path} does not exist. Check the path.")
+    if is_video(path):
+        return UserError(f"{path} is a video. Give it to `model.track`.")
     if path.suffix.lower() in _HEIC:
         reason = "in the HEIC format, which cannot be read"
     return UserError(

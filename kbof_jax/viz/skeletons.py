@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from kbof_jax.core.joint_names import words_of
-from kbof_jax.core.poses import SURE_JOINT, Poses
+from kbof_jax.core.poses import DRAWN_JOINT, SURE_JOINT, Poses
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.media.images import Pixels
 
@@ -15,7 +15,7 @@ _SIDE_COLOURS = {"l": (255, 150, 30), "r": (40, 200, 255), "": (245, 245, 245)}
 _OUTLINE = (20, 20, 20)
 _SUBPIXEL_BITS = 4
 _FACE = {"nose", "eye", "ear"}
-_DRAWN_JOINT = 1.5 * SURE_JOINT
+_TAG_COLOURS = ((255, 215, 0), (130, 255, 130), (255, 150, 220), (150, 220, 255), (255, 170, 130), (205, 180, 255))
 
 
 def draw_poses(pixels: Pixels, poses: Poses, skeleton: Skeleton) -> Pixels:
@@ -25,6 +25,8 @@ def draw_poses(pixels: Pixels, poses: Poses, skeleton: Skeleton) -> Pixels:
     for index in np.argsort(sizes):
         width = max(1, round(np.clip(sizes[index] / 110, longest / 700, longest / 170)))
         _draw(canvas, poses.keypoints[index], poses.keypoint_scores[index], skeleton, width)
+        if poses.track_ids is not None:
+            _tag(canvas, int(poses.track_ids[index]), poses.keypoints[index, poses.keypoint_scores[index] > SURE_JOINT])
     return canvas
 
 
@@ -37,6 +39,17 @@ def draw_pose(
     return canvas
 
 
+def _tag(canvas: Pixels, number: int, joints: np.ndarray) -> None:
+    """A track's number, above the joints and inside the picture."""
+    text, font, scale = str(number), cv2.FONT_HERSHEY_SIMPLEX, max(0.4, max(canvas.shape[:2]) / 1200)
+    (width, height), rim = cv2.getTextSize(text, font, scale, 1)[0], round(4 * scale)
+    size = np.array([width, height]) + 2 * rim
+    wanted = np.array([joints[:, 0].mean() - size[0] / 2, joints[:, 1].min() - 2 * size[1]])
+    left, top = np.minimum(wanted, canvas.shape[1::-1] - size).clip(0).astype(int).tolist()
+    canvas[top : top + size[1], left : left + size[0]] = _TAG_COLOURS[(number - 1) % len(_TAG_COLOURS)]
+    cv2.putText(canvas, text, (left + rim, top + rim + height), font, scale, _OUTLINE, 1, cv2.LINE_AA)
+
+
 @lru_cache(maxsize=8)
 def _read_names(skeleton: Skeleton) -> tuple[tuple[str, ...], list[bool]]:
     """Each joint's side, and whether it is on the face."""
@@ -44,7 +57,7 @@ def _read_names(skeleton: Skeleton) -> tuple[tuple[str, ...], list[bool]]:
 
 
 def _draw(canvas: Pixels, keypoints: np.ndarray, scores: np.ndarray, skeleton: Skeleton, width: int) -> None:
-    (sides, on_face), sure = _read_names(skeleton), scores > _DRAWN_JOINT
+    (sides, on_face), sure = _read_names(skeleton), scores > DRAWN_JOINT
     points = [tuple(point) for point in np.round(keypoints.clip(-1e6, 1e6) * 2**_SUBPIXEL_BITS).astype(int).tolist()]
     limbs = [(a, b) for a, b in skeleton.limbs if sure[a] and sure[b]]
     dots = [(joint, joint) for joint in np.flatnonzero(sure)]

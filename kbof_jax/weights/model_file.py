@@ -1,6 +1,6 @@
 """The model file: a generator's weights in safetensors, with all that is needed to use them as JSON metadata."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,14 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from kbof_jax.core.crop import Size
 from kbof_jax.core.errors import UserError, first_few
 from kbof_jax.core.files import write_atomically
 from kbof_jax.models.generator import Generator
 from kbof_jax.models.initial import variable_shapes
 from kbof_jax.models.specs import TransformerSpec
 from kbof_jax.weights import hub
-from kbof_jax.weights.dinov2 import ENCODER, convert_dinov2
+from kbof_jax.weights.dinov2 import ENCODER, convert_dinov2, resize_positions
 from kbof_jax.weights.model_info import ModelFile, ModelInfo, describe, read_model_file, read_safetensors
 from kbof_jax.weights.torch_layers import Tensors, under
 
@@ -40,8 +41,14 @@ def load_model(name: str | Path) -> Model:
     return decode_model(read_model_file(name))
 
 
-def decode_model(file: ModelFile) -> Model:
-    return assemble(*read_safetensors(file), file.path)
+def decode_model(file: ModelFile, input_size: Size | None = None) -> Model:
+    """At its own input size, or at the one given."""
+    info, tensors = read_safetensors(file)
+    size, backbone = input_size or info.input_size, info.generator.backbone
+    if size != info.input_size and isinstance(backbone, TransformerSpec):
+        for name in {f"{collection}/{ENCODER}/positions" for collection in ("params", "base")} & tensors.keys():
+            tensors[name] = resize_positions(tensors[name], backbone.patch, info.input_size, size)
+    return assemble(replace(info, input_size=size), tensors, file.path)
 
 
 def assemble(info: ModelInfo, tensors: Tensors, path: Path) -> Model:

@@ -13,7 +13,7 @@ def main(name: str, precision: Any, batch_size: int) -> None:
     import kbof_jax
 
     model = kbof_jax.load(name, precision)
-    route = model.top_down.route
+    route = model.predictor().route
     crops = np.random.default_rng(0).integers(0, 256, (route.batch_size, *model.info.input_size, 3), np.uint8)
 
     def take_steps(count: int) -> None:

@@ -32,7 +32,13 @@ def starter(dinov2_weights, detr_weights):
 def test_paths_arrays_lists_and_folders_agree(small, tmp_path):
     Image.fromarray(astronaut()).save(tmp_path / "a.png")
     poses = small.predict(str(ASTRONAUT))
-    assert [array.shape for array in vars(poses).values()] == [(1, 17, 2), (1, 17), (1,), (1, 4), (1, 19)]
+    assert [array.shape for array in vars(poses).values() if array is not None] == [
+        (1, 17, 2),
+        (1, 17),
+        (1,),
+        (1, 4),
+        (1, 19),
+    ]
     assert poses.boxes.tolist() == [[0, 0, 512, 512]]
     for other in (small.predict(astronaut()), *small.predict([ASTRONAUT, astronaut()]), *small.predict(tmp_path)):
         np.testing.assert_array_equal(other.keypoints, poses.keypoints)
@@ -52,7 +58,13 @@ def test_a_subject_that_does_not_fill_its_picture_gets_a_closer_look(small, figu
 
 def test_no_boxes_give_no_poses(small):
     poses = small.predict(astronaut(), boxes=[])
-    assert [array.shape for array in vars(poses).values()] == [(0, 17, 2), (0, 17), (0,), (0, 4), (0, 19)]
+    assert [array.shape for array in vars(poses).values() if array is not None] == [
+        (0, 17, 2),
+        (0, 17),
+        (0,),
+        (0, 4),
+        (0, 19),
+    ]
     np.testing.assert_array_equal(small.draw(ASTRONAUT, poses), astronaut())
 
 
@@ -60,7 +72,7 @@ def test_no_boxes_give_no_poses(small):
 def test_any_number_of_people_compiles_once_and_keeps_its_order(small, caplog, through_jax):
     if through_jax:
         small = copy.copy(small)
-        small.top_down = TopDown(small.info, JaxRoute(load_model(STORED / "run_v1"), Arithmetic()))
+        small._predictors = {False: TopDown(small.info, JaxRoute(load_model(STORED / "run_v1"), Arithmetic()))}
     boxes = np.random.default_rng(0).uniform(20, 250, (40, 4))
     first = small.predict(astronaut(), boxes=boxes[:1])
     with jax.log_compiles():

@@ -71,7 +71,7 @@ def test_an_accelerator_folds_its_norms_and_keeps_the_maps():
 
 def test_low_precision_is_the_default_only_where_it_was_scored():
     def precision(model, asked):
-        return kbof_jax.load(model, asked).top_down.route.precision
+        return kbof_jax.load(model, asked).predictor().route.precision
 
     low = "bfloat16" if cpu_has_bfloat16() and runtimes.best_runtime().has_bfloat16 else "float32"
     scored = STORED / "model_v4.safetensors"
@@ -133,7 +133,7 @@ def test_threads_that_make_the_first_prediction_together_do_not_hang():
     program = f"""
 import sys, threading, numpy, kbof_jax
 model, barrier = kbof_jax.load({str(MODEL)!r}), threading.Barrier(4)
-route, crops = model.top_down.route, numpy.zeros((1, *model.info.input_size, 3), "uint8")
+route, crops = model.predictor().route, numpy.zeros((1, *model.info.input_size, 3), "uint8")
 list(route.find_joints([], False, "highest"))
 sys.setswitchinterval(1e-6)
 for _ in range(4):

@@ -1,0 +1,1 @@
+"""Identities and smoothing, from frame to frame."""
