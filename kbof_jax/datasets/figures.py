@@ -27,7 +27,7 @@ _SPLITS = ("train", "val")
 Points = dict[str, np.ndarray]
 
 
-class _Figure(NamedTuple):
+class Figure(NamedTuple):
     """In pixels."""
 
     points: Points
@@ -35,7 +35,7 @@ class _Figure(NamedTuple):
     head_radius: float
     extent: np.ndarray
 
-    def moved(self, offset: np.ndarray) -> _Figure:
+    def moved(self, offset: np.ndarray) -> Figure:
         return self._replace(points={name: offset + point for name, point in self.points.items()})
 
 
@@ -62,7 +62,7 @@ def draw_scene(random: np.random.Generator, count: int, side: int = _SCENE_SIDE)
     """A picture of figures that overlap, and their annotations. It has fewer than `count` where there is no room."""
     figures, boxes = [], np.zeros((0, 2, 2))
     for _ in range(count):
-        figure = _sized(*_pose(random), random.uniform(*_SCENE_FIGURE_SIDES))
+        figure = sized_figure(*random_pose(random), random.uniform(*_SCENE_FIGURE_SIDES))
         for corner in random.uniform(0, side - figure.extent, (_PLACES_TRIED, 2)):
             shared = (np.minimum(boxes[:, 1], corner + figure.extent) - np.maximum(boxes[:, 0], corner)).clip(0)
             smaller = np.minimum((boxes[:, 1] - boxes[:, 0]).prod(axis=1), figure.extent.prod())
@@ -70,24 +70,24 @@ def draw_scene(random: np.random.Generator, count: int, side: int = _SCENE_SIDE)
                 figures.append(figure.moved(corner))
                 boxes = np.concatenate([boxes, [[corner, corner + figure.extent]]])
                 break
-    return _draw(figures, side, random)
+    return draw_figures(figures, side, random)
 
 
 def draw_figure(random: np.random.Generator) -> tuple[Pixels, list[dict[str, Any]]]:
     """A picture that one figure fills, and its annotation."""
-    figure = _sized(*_pose(random), random.uniform(0.6, 0.95) * _SIDE)
-    return _draw([figure.moved(random.uniform(0, _SIDE - figure.extent))], _SIDE, random)
+    figure = sized_figure(*random_pose(random), random.uniform(0.6, 0.95) * _SIDE)
+    return draw_figures([figure.moved(random.uniform(0, _SIDE - figure.extent))], _SIDE, random)
 
 
-def _sized(points: Points, head_radius: float, longest_side: float) -> _Figure:
+def sized_figure(points: Points, head_radius: float, longest_side: float) -> Figure:
     cloud = np.array(list(points.values()))
     extent = np.ptp(cloud, axis=0) + 2 * head_radius
     scale = longest_side / extent.max()
     points = {name: scale * (point - cloud.min(axis=0) + head_radius) for name, point in points.items()}
-    return _Figure(points, scale, scale * head_radius, scale * extent)
+    return Figure(points, scale, scale * head_radius, scale * extent)
 
 
-def _draw(figures: list[_Figure], side: int, random: np.random.Generator) -> tuple[Pixels, list[dict[str, Any]]]:
+def draw_figures(figures: list[Figure], side: int, random: np.random.Generator) -> tuple[Pixels, list[dict[str, Any]]]:
     """Later figures stand in front."""
     pixels, owners = _background(random, side), np.zeros((side, side), np.uint8)
     backdrop = pixels.mean(axis=(0, 1))
@@ -101,7 +101,7 @@ def _draw(figures: list[_Figure], side: int, random: np.random.Generator) -> tup
     return pixels, [_annotation(figure, owners, number) for number, figure in enumerate(figures, start=1)]
 
 
-def _annotation(figure: _Figure, owners: np.ndarray, number: int) -> dict[str, Any]:
+def _annotation(figure: Figure, owners: np.ndarray, number: int) -> dict[str, Any]:
     """As in COCO, the box and the area are those of the visible part."""
     seen, keypoints = (owners == number).astype(np.uint8), []
     for name in COCO.joints:
@@ -121,7 +121,7 @@ def _towards(degrees: float) -> np.ndarray:
     return np.array([np.sin(np.radians(degrees)), np.cos(np.radians(degrees))])
 
 
-def _pose(random: np.random.Generator) -> tuple[Points, float]:
+def random_pose(random: np.random.Generator) -> tuple[Points, float]:
     """Named points in torso lengths, and the head's radius."""
     lean = random.uniform(-25, 25)
     tilt, head_radius = lean + random.uniform(-20, 20), random.uniform(0.27, 0.33)

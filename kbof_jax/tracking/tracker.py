@@ -12,14 +12,13 @@ from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.media.images import Pixels
 from kbof_jax.tracking.tracks import Sightings, Track, sight
 
-MEMORY_SECONDS = 2.0
-
-_LEEWAY, _LEEWAY_A_SECOND = 0.4, 1.0  # how far from its expected place a subject may be, in its sizes
+_MEMORY_SECONDS = 2.0
+_LEEWAY, _LEEWAY_A_SECOND = 0.7, 1.0  # how far from its expected place a subject may be, in its sizes
 _UNKNOWN_SPEED = 3.0  # sizes a second, for a subject that has been seen only once
-_MOST_UNLIKE = 0.3
-_COST_OF_ABSENCE = 0.1  # so that a subject in view keeps its pose from one that is only remembered
+_MOST_UNLIKE, _MOST_UNLIKE_BESIDE = 0.25, 0.3  # alone, and beside another subject
+_COST_OF_YOUTH, _YOUNG_SECONDS = 0.4, 0.5
 _JOINTS_TO_GO_ON, _JOINTS_TO_BEGIN = 3, 4
-_BESIDE, _INSIDE = 0.15, 0.7  # shares of a box that another covers
+_BESIDE, _INSIDE = 0.15, 0.5  # shares of a box that another covers
 _WHOLE = 0.7  # of the joints
 
 
@@ -30,17 +29,18 @@ class Tracker:
         self._skeleton, self._smooth = skeleton, smooth
         self._tracks: list[Track] = []
         self._numbers, self._last_time = count(1), -np.inf
-        self.misses_someone = False  # who is still remembered
+        self.misses_someone = False  # who should still be in the picture
 
     def update(self, time: float, pixels: Pixels, poses: Poses) -> Poses:
         """The poses in their order, smoothed, with `track_ids`: 0 for one that is too unsure. Time must advance."""
         joints = len(self._skeleton.joints)
-        self._tracks = [t for t in self._tracks if time - t.time <= MEMORY_SECONDS or t.time == self._last_time]
+        self._tracks = [t for t in self._tracks if time - t.time <= _MEMORY_SECONDS or t.time == self._last_time]
         seen = sight(poses, pixels, self._skeleton)
         covered = box_overlaps(poses.boxes, poses.boxes) * (1 - np.eye(len(poses)))
-        tracks = self._match(time, seen)
+        is_alone = covered.max(axis=1, initial=0) < _BESIDE
+        tracks = self._match(time, seen, is_alone)
         for row, track in tracks.items():
-            track.update(time, seen, row, is_alone=covered[row].max() < _BESIDE)
+            track.update(time, seen, row, is_alone[row])
 
         # A part of a subject that lies inside another is more likely a stray piece than a newcomer.
         drawn = (poses.keypoint_scores > DRAWN_JOINT).sum(axis=1)
@@ -50,7 +50,7 @@ class Tracker:
                 tracks[row] = Track(next(self._numbers), time, seen, row)
                 self._tracks.append(tracks[row])
 
-        self.misses_someone = any(track.time < time for track in self._tracks)
+        self.misses_someone = any(track.time < time and track.should_be_in(pixels, time) for track in self._tracks)
         self._last_time, points, numbers = time, poses.keypoints.copy(), np.zeros(len(poses), int)
         for row, track in tracks.items():
             numbers[row] = track.number
@@ -62,24 +62,23 @@ class Tracker:
         """The numbers of the last frame's subjects, and boxes round where their sure joints should be by now."""
         tracks, boxes = [track for track in self._tracks if track.time == self._last_time], []
         for track in tracks:
-            points, spare = track.points[track.is_sure] + track.velocity * (time - track.time), margin * track.size
+            points, spare = track.expected(time)[track.is_sure], margin * track.size
             boxes.append([*(points.min(axis=0) - spare), *(np.ptp(points, axis=0) + 2 * spare)])
         return np.array([track.number for track in tracks], int), np.reshape(boxes, (-1, 4))
 
-    def _match(self, time: float, seen: Sightings) -> dict[int, Track]:
+    def _match(self, time: float, seen: Sightings, is_alone: np.ndarray) -> dict[int, Track]:
         """The cheapest assignment of poses to tracks. A pair that costs 1 or more stays apart."""
         costs = np.ones((len(self._tracks), len(seen.points)))
         for own, track in zip(costs, self._tracks, strict=True):
             away, unlike = track.distances(time, seen)
             leeway = _LEEWAY + (_LEEWAY_A_SECOND if track.age else _UNKNOWN_SPEED) * min(time - track.time, 1.0)
-            absence = _COST_OF_ABSENCE * (track.time < self._last_time)
-            own[:] = np.minimum(np.hypot(away / leeway, unlike / _MOST_UNLIKE) + absence, 1)
+            misfit = np.hypot(away / leeway, unlike / np.where(is_alone, _MOST_UNLIKE, _MOST_UNLIKE_BESIDE))
+            # Of two that fit, a subject that has been seen for a while goes before a mere glimpse.
+            doubt = _COST_OF_YOUTH * max(0, 1 - track.age / _YOUNG_SECONDS)
+            own[:] = np.minimum(doubt + (1 - doubt) * misfit, 1)
         costs[:, seen.is_sure.sum(axis=1) < self._fewest(_JOINTS_TO_GO_ON)] = 1
-        return {
-            int(row): self._tracks[index]
-            for index, row in zip(*linear_sum_assignment(costs), strict=True)
-            if costs[index, row] < 1
-        }
+        pairs = zip(*linear_sum_assignment(costs), strict=True)
+        return {int(row): self._tracks[index] for index, row in pairs if costs[index, row] < 1}
 
     def _fewest(self, joints: int) -> int:
         """So many, or half of a small skeleton."""

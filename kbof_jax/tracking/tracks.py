@@ -13,6 +13,8 @@ from kbof_jax.tracking.one_euro import OneEuro
 
 _ALONG_LIMBS = np.array([0.25, 0.5, 0.75])
 _COLOUR_SIDE = 480  # larger frames are averaged down to about this
+_BEST_SHARE = 0.6
+_TRUST_BESIDE = 0.2
 _VELOCITY_SECONDS, _COLOUR_SECONDS = 0.3, 1.0  # how quickly each follows a change
 
 
@@ -46,18 +48,23 @@ class Track:
         self.colours, self.has_colour = seen.colours[row], seen.has_colour[row]
         self.filter = OneEuro(len(self.points))
 
+    def expected(self, time: float) -> Float[np.ndarray, "j 2"]:
+        return self.points + self.velocity * (time - self.time)
+
+    def should_be_in(self, pixels: Pixels, time: float) -> bool:
+        centre = self.expected(time)[self.is_sure].mean(axis=0)
+        return bool(((centre >= 0) & (centre < pixels.shape[1::-1])).all())
+
     def distances(self, time: float, seen: Sightings) -> tuple[np.ndarray, np.ndarray]:
         """How far each pose lies from where this subject should be, in its sizes; and how unlike it looks, in 0..1."""
-        offsets = seen.points - (self.points + self.velocity * (time - self.time))
-        weights = (seen.is_sure & self.is_sure) + 1e-3
-        away = np.average(np.linalg.norm(offsets, axis=-1), 1, weights) / ((seen.sizes + self.size) / 2)
-        compared = seen.has_colour & self.has_colour
-        unlike = (np.abs(seen.colours - self.colours).mean(axis=-1) * compared).sum(axis=1)
-        return away, unlike / np.maximum(compared.sum(axis=1), 1)
+        gaps = np.linalg.norm(seen.points - self.expected(time), axis=-1) / ((seen.sizes[:, None] + self.size) / 2)
+        shared = seen.is_sure & self.is_sure
+        away = _mean_of_best(gaps, shared | ~shared.any(axis=1, keepdims=True))
+        return away, _mean_of_best(np.abs(seen.colours - self.colours).mean(axis=-1), seen.has_colour & self.has_colour)
 
     def update(self, time: float, seen: Sightings, row: int, is_alone: bool) -> None:
         """Beside another subject, a pose may hold their joints and colours, so it counts for much less."""
-        elapsed, trust = time - self.time, 1.0 if is_alone else 0.25
+        elapsed, trust = time - self.time, 1.0 if is_alone else _TRUST_BESIDE
         self.age += elapsed
         if (both := seen.is_sure[row] & self.is_sure).any():
             velocity = np.median((seen.points[row] - self.points)[both], axis=0) / elapsed
@@ -68,3 +75,10 @@ class Track:
         self.has_colour = self.has_colour | seen.has_colour[row]
         self.time, self.points, self.is_sure = time, seen.points[row], seen.is_sure[row]
         self.size = max(float(seen.sizes[row]), self.size * np.exp(-elapsed))  # a half-hidden subject has not shrunk
+
+
+def _mean_of_best(errors: Float[np.ndarray, "n parts"], counts: Bool[np.ndarray, "n parts"]) -> Float[np.ndarray, " n"]:
+    """The worst parts are left out, as those may be hidden or belong to someone else. With none to count, it is 0."""
+    kept = np.ceil(_BEST_SHARE * counts.sum(axis=1))
+    is_kept = np.arange(errors.shape[1]) < kept[:, None]
+    return np.sort(np.where(counts, errors, np.inf), axis=1).sum(axis=1, where=is_kept) / kept.clip(1)

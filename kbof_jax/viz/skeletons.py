@@ -41,7 +41,7 @@ def draw_pose(
 
 def _tag(canvas: Pixels, number: int, joints: np.ndarray) -> None:
     """A track's number, above the joints and inside the picture."""
-    text, font, scale = str(number), cv2.FONT_HERSHEY_SIMPLEX, max(0.4, max(canvas.shape[:2]) / 1200)
+    text, font, scale = str(number), cv2.FONT_HERSHEY_SIMPLEX, max(0.4, max(canvas.shape[:2]) / 1000)
     (width, height), rim = cv2.getTextSize(text, font, scale, 1)[0], round(4 * scale)
     size = np.array([width, height]) + 2 * rim
     wanted = np.array([joints[:, 0].mean() - size[0] / 2, joints[:, 1].min() - 2 * size[1]])
