@@ -9,6 +9,7 @@ def get_config() -> ConfigDict:
     config = load_recipe("finetune")
     config.model.mode = "bottom_up"
     config.batch_size = 4
+    config.eval_every = 1000  # whole pictures are slow to validate
     config.loss.absent_weight = 0.0
     config.augment.rotation = 10.0
     config.augment.half_body = config.augment.erase = 0.0
