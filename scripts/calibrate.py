@@ -35,7 +35,7 @@ def main(data: str) -> None:
     training, _ = open_for_training(read_for_training(Source(Path(data))), seed=0)
     starter = read_model_file("starter")
     model = decode_model(starter)
-    crops = calibration_crops(training, model.info.input_size)
+    crops = calibration_crops(training, model.info)
     store(starter.digest, measure_ranges(network_graph(model), ({"crops": crop[None]} for crop in crops)))
 
     pictures = training.pictures[:: len(training.pictures) // PHOTOS + 1]

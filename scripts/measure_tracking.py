@@ -50,7 +50,7 @@ def _walk(phases: np.ndarray, rates: np.ndarray) -> Places:
 
 
 def figure_clip(seed: int, walks: Places) -> Clip:
-    random, count = np.random.default_rng([seed, 99]), walks.shape[1]
+    random, count = np.random.default_rng([seed, 99]), int(walks.shape[1])
     sizes, levels = random.uniform(62, 95, count), random.uniform(0, 1, count)
     strides = [[sized_figure(*random_pose(random), size) for _ in range(2)] for size in sizes]
     for places in walks:
@@ -66,7 +66,7 @@ def figure_clip(seed: int, walks: Places) -> Clip:
 
 def people_clip(dataset: Dataset, seed: int, walks: Places) -> Clip:
     """Each person is their photo's box, so they hide more of one another than real people do."""
-    random, subjects, count = np.random.default_rng([seed, 99]), dataset.subjects, walks.shape[1]
+    random, subjects, count = np.random.default_rng([seed, 99]), dataset.subjects, int(walks.shape[1])
     is_alone = np.bincount(dataset.labels.pictures)[subjects.pictures] == 1
     stands = (subjects.boxes[:, 3] > np.maximum(200, 2 * subjects.boxes[:, 2])) & (subjects.flags[:, 5:] > 0).all(1)
     cutouts = []
@@ -156,7 +156,7 @@ def main() -> None:
             truth = make(seed, huddled(count, random) if options.huddled else crossing(count, random))
             found = [frame.poses for frame in model.track(path)]
             counts.append(own := identity_counts(truth, found))
-            numbers = np.unique(Poses.joined(found).track_ids)  # type: ignore[call-overload]
+            numbers = np.unique(np.asarray(Poses.joined(found).track_ids))
             print(f"Clip {seed}: {count} subjects, {len(numbers)} identities, IDF1 {own[0] / own[1]:.3f}")
         print(f"IDF1 {np.divide(*np.sum(counts, axis=0)):.3f} over {len(counts)} clips")
 

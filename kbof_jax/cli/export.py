@@ -42,7 +42,7 @@ def run(options: Namespace) -> None:
     if options.int8:
         training, validation = open_for_training(read_for_training(source_of(options)), seed=0)
         joint_order(info.skeleton, validation)
-        typical = calibration_crops(training, info.input_size)
+        typical = calibration_crops(training, info)
         crops = np.concatenate([typical[:_CHECKED_CROPS], crops])
     make_folder(out.parent)
 
@@ -58,9 +58,10 @@ def run(options: Namespace) -> None:
         exported = ModelFile(out, encode_exported(info, network, decoder))
         _report_change(source, exported, validation)
     write_atomically(out, exported.content)
+    found = f"{info.most_subjects} candidates for each of " if info.mode == "bottom_up" else ""
     print(
         f"Wrote {out} ({len(exported.content) / 1e6:.1f} MB): from uint8 crops of "
-        f"{info.input_size[0]}x{info.input_size[1]} to {len(info.skeleton.joints)} keypoints and their scores."
+        f"{info.input_size[0]}x{info.input_size[1]} to {found}{len(info.skeleton.joints)} keypoints and their scores."
     )
 
 

@@ -15,7 +15,7 @@ LEAST_PEAK = 0.1
 
 _MISSING = -1
 _FEWEST_JOINTS = 3
-_REACH = 1.0  # of one missing limb, in lengths of the person's longest found one
+_REACH = 1.5  # of one missing limb, in lengths of the person's longest found one
 
 
 def group_people(
@@ -37,9 +37,8 @@ def group_people(
 
     is_found = pieces != _MISSING
     scores = np.where(is_found, heights.ravel()[pieces].clip(0, 1), 0.0)
-    counts, totals = is_found.sum(axis=1), scores.sum(axis=1)
-    is_person = (counts >= min(_FEWEST_JOINTS, joints)) & (totals >= SURE_JOINT * counts)
-    kept = np.flatnonzero(is_person)[np.argsort(-totals[is_person], kind="stable")]
+    people = np.flatnonzero((scores > SURE_JOINT).sum(axis=1) >= min(_FEWEST_JOINTS, (joints + 1) // 2))
+    kept = people[np.argsort(-scores[people].sum(axis=1), kind="stable")]
     pieces, is_found, scores = pieces[kept], is_found[kept], scores[kept]
 
     nearest = np.where(is_found[:, None, :], hops, np.inf).argmin(axis=2)

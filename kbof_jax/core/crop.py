@@ -20,7 +20,7 @@ Convention = Literal["centred", "udp", "classic"]
 BOX_PADDING = 1.25
 
 
-def clip_boxes(boxes: Boxes, image_sizes: Float[np.ndarray, "n 2"]) -> Boxes:
+def clip_boxes(boxes: Boxes, image_sizes: Float[np.ndarray, "#n 2"]) -> Boxes:
     """Clip to images of (width, height), losing one pixel of each side as HRNet's protocol does."""
     start = np.maximum(boxes[:, :2], 0)
     end = np.minimum(image_sizes - 1, start + np.maximum(boxes[:, 2:] - 1, 0))

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from kbof_jax.core.crop import Size, box_windows
 from kbof_jax.datasets.records import Dataset
-from kbof_jax.media.crops import CropRequest, Crops, cut_crops, warp_smoothly
+from kbof_jax.inference.predictor import crops_of
+from kbof_jax.media.crops import Crops, cut_crops, warp_smoothly
+from kbof_jax.weights.model_info import ModelInfo
 
 _CROPS = 64
 
 
-def calibration_crops(dataset: Dataset, size: Size) -> Crops:
+def calibration_crops(dataset: Dataset, info: ModelInfo) -> Crops:
     """Subjects from all over the data set, cut as prediction cuts them."""
     subjects = dataset.subjects[np.random.default_rng(0).permutation(len(dataset.subjects))[:_CROPS]]
-    request = CropRequest([dataset.pictures[index] for index in subjects.pictures], box_windows(subjects.boxes, size))
-    (crops,) = cut_crops([request], size, warp_smoothly)
+    (crops,) = cut_crops([crops_of(subjects, dataset, info)], info.input_size, warp_smoothly)
     return crops

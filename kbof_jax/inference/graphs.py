@@ -41,19 +41,19 @@ def decoder_graph(info: ModelInfo, flip_test: bool, decoder: Decoder) -> ModelPr
 
 
 def keypoints_graph(info: ModelInfo) -> ModelProto:
-    """From those maps to `keypoints`, in the crop's pixels, and `scores`."""
+    """From those maps to `keypoints`, in the crop's pixels, and `scores`; if bottom-up, also `pair_scores`."""
     ((to_crop,), (to_map,)) = (
         grid_to_image(align_windows(np.eye(2, 3)[None], size, info.convention), size)
         for size in (info.input_size, info.map_size)
     )
     scale = (to_map.diagonal() / to_crop.diagonal()).astype(np.float32)
     shift = ((to_map[:, 2] - to_crop[:, 2]) / to_crop.diagonal()).astype(np.float32)
-    return _decoding(
-        info,
-        False,
-        "highest",
-        lambda found: {"keypoints": found.cells * scale + shift, "scores": found.scores.clip(0, 1)},
-    )
+
+    def outputs(found: Joints) -> dict[str, Any]:
+        pairs = {"pair_scores": found.limb_scores} if info.mode == "bottom_up" and info.has_fields else {}
+        return {"keypoints": found.cells * scale + shift, "scores": found.scores.clip(0, 1)} | pairs
+
+    return _decoding(info, False, "highest", outputs)
 
 
 def detector_graph() -> ModelProto:

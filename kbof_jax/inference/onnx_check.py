@@ -65,8 +65,10 @@ def _decode(info: ModelInfo, maps: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     joints = _decode_maps(Maps(tuple(maps[:1]), tuple(maps[1:])), info, False, "highest")
     whole = np.tile(np.eye(2, 3), (len(maps[0]), 1, 1))
     map_window, crop_window = (align_windows(whole, size, info.convention) for size in (info.map_size, info.input_size))
-    points = to_image(np.asarray(joints.cells), map_window, info.map_size)
-    return to_grid(points, crop_window, info.input_size), np.asarray(joints.scores).clip(0, 1)
+    points = to_image(np.asarray(joints.cells).reshape(len(whole), -1, 2), map_window, info.map_size)
+    return to_grid(points, crop_window, info.input_size).reshape(joints.cells.shape), np.asarray(joints.scores).clip(
+        0, 1
+    )
 
 
 _decode_maps = jax.jit(decode_maps, static_argnums=(1, 2, 3))

@@ -73,4 +73,5 @@ def _crop_rule(info: ModelInfo) -> dict[str, Any]:
     (window,) = align_windows(np.eye(2, 3)[None] * size[:, None], info.input_size, info.convention)
     step = window.diagonal() / size
     centre = (size - 1) / 2 - window[:, 2] / step
-    return {"size": size.tolist(), "padding": BOX_PADDING, "centre": centre.tolist(), "step": step.tolist()}
+    padding = 1 if info.mode == "bottom_up" else BOX_PADDING
+    return {"size": size.tolist(), "padding": padding, "centre": centre.tolist(), "step": step.tolist()}

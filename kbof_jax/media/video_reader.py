@@ -2,11 +2,11 @@
 
 import logging
 import sys
-import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import av
@@ -66,8 +66,8 @@ class Video:
         began, skipped = None, 0
         try:
             for frame, is_newest in read_ahead(self._decode(), _FRAMES_AHEAD, should_stop):
-                began = min(began or np.inf, time.monotonic() - frame.time)
-                if self.is_live and not is_newest and time.monotonic() - began - frame.time > _MOST_DELAY_SECONDS:
+                began = min(began or np.inf, monotonic() - frame.time)
+                if self.is_live and not is_newest and monotonic() - began - frame.time > _MOST_DELAY_SECONDS:
                     skipped += 1
                 else:
                     yield frame

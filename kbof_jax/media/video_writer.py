@@ -1,5 +1,6 @@
 """Drawn videos, as H.264 in MP4 that browsers play."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -14,7 +15,7 @@ from kbof_jax.media.video_reader import Frame
 
 _TICKS = 90_000  # a second
 _BT709 = 1
-# Without B-frames, frames are stored in their order and keep their own durations.
+# Without B-frames, frames come out in the order in which they went in.
 _ENCODING = {"preset": "veryfast", "crf": "23", "bf": "0"}
 
 
@@ -32,6 +33,13 @@ def writing_video(path: Path, first: Frame, signature: str) -> Iterator[Callable
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.time_base = stream.time_base = Fraction(1, _TICKS)
 
+        durations: deque[int] = deque()  # the encoder drops them, and the last one sets the video's length
+
+        def encode(picture: av.VideoFrame | None) -> None:
+            for packet in stream.encode(picture):
+                packet.duration = durations.popleft()
+                container.mux(packet)
+
         def add(frame: Frame) -> None:
             pixels = frame.pixels
             if pixels.shape[:2] != (height, width):
@@ -44,12 +52,12 @@ def writing_video(path: Path, first: Frame, signature: str) -> Iterator[Callable
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=ColorRange.MPEG,
             )
-            picture.time_base = Fraction(1, _TICKS)
-            picture.pts, picture.duration = round(frame.time * _TICKS), round(frame.duration * _TICKS)
-            container.mux(stream.encode(picture))
+            picture.pts, picture.time_base = round(frame.time * _TICKS), Fraction(1, _TICKS)
+            durations.append(round(frame.duration * _TICKS))
+            encode(picture)
 
         yield add
-        container.mux(stream.encode())
+        encode(None)
 
 
 def signature_of(path: Path) -> str | None:

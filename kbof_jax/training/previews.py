@@ -9,13 +9,14 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from kbof_jax.core.crop import Size, box_windows, picture_boxes
+from kbof_jax.core.crop import Size
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.inference.bottom_up import group_found
 from kbof_jax.inference.decoding import decode_maps
+from kbof_jax.inference.predictor import crops_of
 from kbof_jax.inference.route import Joints
-from kbof_jax.media.crops import CropRequest, Crops, cut_crops
+from kbof_jax.media.crops import Crops, cut_crops
 from kbof_jax.media.images import Pixels
 from kbof_jax.models.generator import Generator, Maps, normalise_pixels, restore_pixels
 from kbof_jax.pipeline.batches import Batch, batches
@@ -35,8 +36,7 @@ def draw_previews(generator: Generator, model: Model, dataset: Dataset) -> dict[
     """A row of tiles each for the poses, the heatmaps and the fields. The subjects are evenly spaced, not picked."""
     info = model.info
     subjects = dataset.subjects[np.unique(np.linspace(0, len(dataset.subjects) - 1, _SUBJECTS).astype(int))]
-    boxes = picture_boxes(dataset.picture_sizes[subjects.pictures]) if info.mode == "bottom_up" else subjects.boxes
-    request = CropRequest([dataset.pictures[index] for index in subjects.pictures], box_windows(boxes, info.input_size))
+    request = crops_of(subjects, dataset, info)
     (crops,), (tiles,) = cut_crops([request], info.input_size), cut_crops([request], _tile_size(info.input_size))
     maps, found = jax.device_get(_look(generator, info, model.variables, crops))
     cells, scores = found.cells[:, None], found.scores[:, None]

@@ -135,7 +135,7 @@ def test_names_stay_text_in_a_spreadsheet():
 def test_ctrl_c_keeps_the_photos_done(monkeypatch):
     import signal
 
-    from kbof_jax.cli import predict as command
+    from kbof_jax.cli import predict_photos as command
 
     drawn = []
 
