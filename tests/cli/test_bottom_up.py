@@ -35,7 +35,7 @@ def scenes(tmp_path_factory):
 
 
 def scene(count, side=192):
-    pixels, annotations = draw_scene(np.random.default_rng(3), count, side)
+    pixels, annotations = draw_scene(np.random.default_rng(4), count, side)
     return pixels, np.reshape([own["keypoints"] for own in annotations], (-1, 17, 3))[..., :2]
 
 
