@@ -50,7 +50,7 @@ def ceilings(dataset: Dataset, skeleton: Skeleton) -> dict[bool, dict]:
         pictures = np.concatenate([np.full(len(poses), picture) for picture, poses in each])
         return Predictions(pictures, Poses.joined([poses for _, poses in each]), np.zeros_like(pictures))
 
-    return {merging: score(predictions(own), dataset) for merging, own in found.items()}
+    return {merging: score(predictions(own), dataset)[0] for merging, own in found.items()}
 
 
 def main() -> None:

@@ -39,7 +39,7 @@ examples:
   kbof predict crops/ --model runs/fish --boxes whole
 """
 _CHECK_EXAMPLES = """\
-It writes labels.png, skeleton.png, crops.png, skeleton.yaml and check.json.
+It writes report.html, labels.png, skeleton.png, crops.png, skeleton.yaml and check.json.
 The exit status is 0 if training can go ahead, and 2 if it cannot.
 
 examples:
@@ -66,6 +66,13 @@ docs/exporting.md shows it running with ONNX Runtime alone.
 examples:
   kbof export --model runs/finetune --out fish.onnx
   kbof export --model runs/finetune --out fish-int8.onnx --int8 --data my-export
+"""
+_COMPARE_EXAMPLES = """\
+It gives the second minus the first, with a 95 % interval from a paired bootstrap over the pictures.
+
+examples:
+  kbof compare runs/baseline runs/idea
+  kbof compare runs/a/eval runs/b/eval --json
 """
 _EVAL_EXAMPLES = """\
 examples:
@@ -156,14 +163,24 @@ def add_eval(commands: Any) -> None:
         metavar="labels|detect|FILE",
         help="the labels' own boxes (the default), the person detector's, or a COCO detection results file",
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="where to write metrics.json and the predictions")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="where to write metrics.json, the predictions and report.html"
+    )
     parser.add_argument("--no-flip-test", action="store_true", help="do not average with the mirrored crop")
     parser.add_argument("--keep-trained-on", action="store_true", help="also score pictures that the model has learned")
     _add_prediction(parser)
     _add_hosts(parser)
 
 
-COMMANDS = (add_predict, add_check, add_train, add_eval, add_export, add_import, add_prepare)
+def add_compare(commands: Any) -> None:
+    summary = "Say whether two evaluations differ by more than noise."
+    parser = _add_command(commands, "compare", summary, _COMPARE_EXAMPLES)
+    parser.add_argument("first", type=Path, metavar="EVAL_DIR", help="the --out of `kbof eval`, or a run's folder")
+    parser.add_argument("second", type=Path, metavar="EVAL_DIR", help="another, on the same data")
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+COMMANDS = (add_predict, add_check, add_train, add_eval, add_compare, add_export, add_import, add_prepare)
 
 
 def take_overrides(words: list[str]) -> tuple[list[tuple[str, str]], list[str]]:

@@ -14,11 +14,12 @@ from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.skeletons.file import skeleton_facts, skeleton_text
 from kbof_jax.datasets.source import SKELETON_FILE
-from kbof_jax.evaluation.report import headlines, score_labels
+from kbof_jax.evaluation.scoring import headlines, score_labels
 from kbof_jax.media.images import write_image
+from kbof_jax.reports.check import write_check_report
 from kbof_jax.training import setup
 from kbof_jax.training.data import Pair, check_splits, notes_of, read_splits
-from kbof_jax.training.previews import draw_examples
+from kbof_jax.training.examples import draw_examples
 from kbof_jax.training.recipes import to_settings
 from kbof_jax.training.start import followed_model
 from kbof_jax.viz.labels import draw_labels, draw_skeleton
@@ -33,9 +34,9 @@ def run(options: Namespace) -> None:
     try:
         splits = training, validation = check_splits(stated, settings)
     except UserError:  # what the labels say helps most where their pictures fail
-        _print_data(stated, [note for split in stated for note in split.notes], checked=False)
+        _say(*_describe(stated, [note for split in stated for note in split.notes], checked=False))
         raise
-    _print_data(splits, notes_of(splits), checked=True)
+    _say(*(said := _describe(splits, notes_of(splits), checked=True)))
 
     own_scores = headlines(score_labels(validation))
     main = next(iter(own_scores))
@@ -43,8 +44,11 @@ def run(options: Namespace) -> None:
     plan = setup.make_plan(settings, info, training, setup.choose_batch_size(settings))
     steps = setup.count_steps(settings, plan)
     length = f"{steps} steps" if steps else f"{settings.minutes} minutes"
-    _say("Self-score", f"the validation labels score {main} {own_scores[main]:.3f} against themselves")
-    _say("Recipe", f"{recipe}: {length} of {plan.batch_size} crops, each {info.input_size[0]}x{info.input_size[1]}")
+    said += [
+        ("Self-score", f"the validation labels score {main} {own_scores[main]:.3f} against themselves"),
+        ("Recipe", f"{recipe}: {length} of {plan.batch_size} crops, each {info.input_size[0]}x{info.input_size[1]}"),
+    ]
+    _say(*said[-2:])
 
     out = options.out or new_folder("check")
     make_folder(out)
@@ -57,27 +61,32 @@ def run(options: Namespace) -> None:
         write_image(out / name, pixels)
     write_json(out / _REPORT_FILE, _report(splits, own_scores))
     _write_skeleton(out / SKELETON_FILE, training.skeleton)
-    print(f"\nTraining can go ahead. Look at {', '.join(pictures)} in {out}")
+    report = write_check_report(out, training, said, pictures)
+    print(f"\nTraining can go ahead. Look at {report or f'the pictures in {out}'}")
 
 
-def _print_data(splits: Sequence[Dataset], notes: list[str], checked: bool) -> None:
+def _describe(splits: Sequence[Dataset], notes: list[str], checked: bool) -> list[tuple[str, str]]:
+    """Lines, each a title and a text."""
     skeleton = splits[0].skeleton
-    _say("Format", splits[0].format)
+    lines: list[tuple[str, str]] = [("Format", splits[0].format)]
     for title, split in zip(("Training", "Validation"), splits, strict=False):
         subjects = amount(len(split.subjects) if checked else split.labels.scored.sum(), "subject")
-        _say(title, f"{subjects} in {amount(len(split.pictures), 'picture')} of {split.name}")
+        lines.append((title, f"{subjects} in {amount(len(split.pictures), 'picture')} of {split.name}"))
     numbered = [name if name == str(at) else f"{at}:{name}" for at, name in enumerate(skeleton.joints, start=1)]
-    _say(amount(len(skeleton.joints), "joint"), ", ".join(numbered))
-    _say(amount(len(skeleton.limbs), "limb"), ", ".join(map("-".join, skeleton.named(skeleton.limbs))))
     no_pairs = f"none, so crops are {'mirrored with no swap' if skeleton.mirror_joints else 'never mirrored'}"
-    _say("Flip pairs", ", ".join(map("/".join, skeleton.named(skeleton.flip_pairs))) or no_pairs)
-    for note in notes:
-        _say("Note", note)
+    return [
+        *lines,
+        (amount(len(skeleton.joints), "joint"), ", ".join(numbered)),
+        (amount(len(skeleton.limbs), "limb"), ", ".join(map("-".join, skeleton.named(skeleton.limbs)))),
+        ("Flip pairs", ", ".join(map("/".join, skeleton.named(skeleton.flip_pairs))) or no_pairs),
+        *(("Note", note) for note in notes),
+    ]
 
 
-def _say(title: str, text: str) -> None:
-    lines = textwrap.wrap(text, 106, break_long_words=False, break_on_hyphens=False)
-    print(f"{title:<12}", f"\n{'':<13}".join(lines), flush=True)
+def _say(*lines: tuple[str, str]) -> None:
+    for title, text in lines:
+        wrapped = textwrap.wrap(text, 106, break_long_words=False, break_on_hyphens=False)
+        print(f"{title:<12}", f"\n{'':<13}".join(wrapped), flush=True)
 
 
 def _counts(split: Dataset) -> dict[str, Any]:
@@ -101,4 +110,4 @@ def _write_skeleton(path: Path, skeleton: Skeleton) -> None:
     if not path.exists():
         write_atomically(path, content)
     elif path.read_bytes() != content:
-        _say("Note", f"{path} may hold your edits, so it was not replaced.")
+        _say(("Note", f"{path} may hold your edits, so it was not replaced."))

@@ -4,6 +4,7 @@ import logging
 from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,14 +12,20 @@ from kbof_jax.cli.cluster import join_hosts
 from kbof_jax.cli.loading import load_pose_model, source_of
 from kbof_jax.core import hosts
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.files import make_folder, write_json
+from kbof_jax.core.files import make_folder, write_together
 from kbof_jax.datasets.coco_results import read_detections, read_predictions, write_predictions
 from kbof_jax.datasets.label_checks import check_labels
 from kbof_jax.datasets.mpii_results import read_mat_predictions, write_mat_predictions
 from kbof_jax.datasets.picture_checks import check_pictures, check_subjects
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.splits import open_for_evaluation
-from kbof_jax.evaluation.report import METRICS_FILE, Evaluation, score_predictions, summarise
+from kbof_jax.evaluation.comparison import evaluation_files
+from kbof_jax.evaluation.scoring import METRICS_FILE, Evaluation, score_predictions, summarise
+from kbof_jax.media.images import Pixels
+from kbof_jax.reports.scores import write_evaluation_report
+
+if TYPE_CHECKING:
+    from kbof_jax.inference.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
@@ -40,22 +47,35 @@ def run(options: Namespace) -> None:
         dataset = open_for_evaluation(source_of(options), options.split)
         if options.out:
             _prepare_output(options)
-        _report(options, (_of_predictions if options.predictions else _of_model)(options, dataset))
+        if options.predictions:
+            _report(options, _of_predictions(options, dataset))
+        else:
+            _report(options, *_of_model(options, dataset))
 
 
 @hosts.first_only
-def _report(options: Namespace, evaluation: Evaluation) -> None:
+def _report(options: Namespace, evaluation: Evaluation, predictor: Predictor | None = None) -> None:
     dataset = evaluation.dataset
     for note in evaluation.metrics["protocol"]["notes"]:
         log.warning(f"{dataset.name}: {note}")
     print(summarise(evaluation.metrics))
     if options.out:
-        write_json(options.out / METRICS_FILE, evaluation.metrics)
+        write_together({options.out / name: content for name, content in evaluation_files(evaluation).items()})
         files = [options.out / name for name in _WRITERS if name.endswith(".json") or dataset.format == "MPII"]
         for file in files:
             if not (options.predictions and file.exists() and file.samefile(options.predictions)):
                 _WRITERS[file.name](file, evaluation.predictions, dataset)
-        print("Wrote", ", ".join(map(str, [options.out / METRICS_FILE, *files])))
+        name, previews = options.model or options.predictions.name, _previews(options, evaluation, predictor)
+        report = write_evaluation_report(options.out, name, evaluation, previews)
+        print("Wrote", ", ".join(str(path) for path in (options.out / METRICS_FILE, *files, report) if path))
+
+
+def _previews(options: Namespace, evaluation: Evaluation, predictor: Predictor | None) -> dict[str, Pixels]:
+    if predictor is None or not len(evaluation.scored.subjects):
+        return {}
+    from kbof_jax.evaluation.previews import draw_previews
+
+    return draw_previews(predictor, evaluation.scored, not options.no_flip_test)
 
 
 @hosts.first_only
@@ -85,7 +105,7 @@ def _of_predictions(options: Namespace, dataset: Dataset) -> Evaluation:
     return score_predictions(predictions, dataset, protocol)
 
 
-def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
+def _of_model(options: Namespace, dataset: Dataset) -> tuple[Evaluation, Predictor]:
     # Imported here, as scoring a file needs no Flax.
     from kbof_jax.core.checksum import checksum
     from kbof_jax.evaluation.evaluate import evaluate_model, joint_order
@@ -122,7 +142,8 @@ def _of_model(options: Namespace, dataset: Dataset) -> Evaluation:
         facts = {"weights": model.digest, "labels": dataset.fingerprint(), "boxes": checksum(given)}
         facts["precision"] = model.predictor().route.precision
         hosts.require_same(facts | {f"--{name.replace('_', '-')}": vars(options)[name] for name in _SHARED_FLAGS})
-    return evaluate_model(model.predictor(), dataset, boxes, Path(source).name, flip_test, options.keep_trained_on)
+    predictor = model.predictor()
+    return evaluate_model(predictor, dataset, boxes, Path(source).name, flip_test, options.keep_trained_on), predictor
 
 
 def _check_bottom_up(options: Namespace, dataset: Dataset) -> None:

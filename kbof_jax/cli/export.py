@@ -14,7 +14,7 @@ from kbof_jax.core.files import make_folder, read_bytes, write_atomically
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.splits import open_for_training, read_for_training
 from kbof_jax.evaluation.evaluate import evaluate_model, joint_order
-from kbof_jax.evaluation.report import headlines, rank
+from kbof_jax.evaluation.scoring import headlines, rank
 from kbof_jax.export.int8 import measure_ranges, quantise
 from kbof_jax.export.runtimes import best_runtime
 from kbof_jax.inference.calibration import calibration_crops

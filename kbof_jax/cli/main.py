@@ -4,10 +4,12 @@ import argparse
 import importlib
 import keyword
 import logging
+import os
 import signal
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from kbof_jax.cli import arguments
@@ -24,7 +26,8 @@ class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(record.getMessage(), file=sys.stderr)
+        with suppress(OSError):  # a closed terminal must not keep the work from being saved
+            tqdm.write(record.getMessage(), file=sys.stderr)
 
 
 def _hide_repeated_errors() -> None:
@@ -57,9 +60,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         (tune_process if options.command == "train" else tune_environment)()  # the others may never load JAX
         module = f"{options.command}_" if keyword.iskeyword(options.command) else options.command
         importlib.import_module(f"kbof_jax.cli.{module}").run(options)
+        sys.stdout.flush()
     except UserError as error:
         print(f"kbof: error: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except OSError as error:
         print(f"kbof: error: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
         return 2

@@ -10,6 +10,7 @@ from kbof_jax.cli.predict_photos import write_photos
 from kbof_jax.core.errors import UserError, amount, first_few
 from kbof_jax.core.files import make_folder
 from kbof_jax.core.signals import Interrupted, deferred_signals
+from kbof_jax.core.threads import read_ahead
 from kbof_jax.datasets.photo_boxes import read_photo_boxes
 from kbof_jax.inference.pose_files import CSV_FILE, JSON_FILE, PoseFiles, check_folder, open_pose_files
 from kbof_jax.inference.pose_model import PoseModel
@@ -35,11 +36,12 @@ def run(options: Namespace) -> None:
     drawings = drawing_paths(photos, out, PHOTO_ENDING) + drawing_paths([v.path for v in videos], out, VIDEO_ENDING)
     with deferred_signals() as signals, open_pose_files(out, model.skeleton, bool(videos)) as files:
         failed: list[object] = [*write_photos(photos, drawings, given, model, options, files, signals)]
-        if files.records:
-            print(f"Found {amount(files.people, 'pose')} in {amount(files.records, 'photo')}.")
+        summaries = [f"Found {amount(files.people, 'pose')} in {amount(files.records, 'photo')}."] * bool(files.records)
         for video, drawing in zip(videos, drawings[len(photos) :], strict=True):
             try:
-                _write_video(video, None if options.no_drawings else drawing, model, options, files, signals)
+                summaries += _write_video(
+                    video, None if options.no_drawings else drawing, model, options, files, signals
+                )
             except UserError as error:
                 if len(drawings) == 1 and not files.records:
                     raise
@@ -48,12 +50,14 @@ def run(options: Namespace) -> None:
         if not files.records:  # empty tables would replace an earlier run's
             raise Interrupted(signals[0]) if signals else UserError("Nothing could be read, so nothing was written.")
 
-    drawn = [] if options.no_drawings else [drawings[0] if len(drawings) == 1 else "a drawing of each"]
-    print("Wrote", ", ".join(map(str, [out / JSON_FILE, out / CSV_FILE, *drawn])))
+    drawn = [] if options.no_drawings else [path for path in drawings if path.exists()]
+    for summary in summaries:
+        print(summary)
+    print("Wrote", ", ".join(map(str, [out / JSON_FILE, out / CSV_FILE, *(["the drawings"] if drawn[1:] else drawn)])))
     if signals:
         raise Interrupted(signals[0])
     if failed and videos:
-        raise UserError(f"Could not read all of {first_few(failed)}.")
+        raise UserError(f"Could not finish {first_few(failed)}.")
     if failed:
         raise UserError(
             f"{len(failed)} of {len(photos)} photos could not be read and are left out: {first_few(failed)}."
@@ -67,18 +71,23 @@ def _write_video(
     options: Namespace,
     files: PoseFiles,
     signals: list[int],
-) -> None:
+) -> list[str]:
+    """Its summary, unless a signal came before it had opened."""
     # Imported here, as photos need neither PyAV nor SciPy.
     from kbof_jax.cli.predict_video import write_tracked
     from kbof_jax.media.video_reader import Video
 
-    if signals:
-        return
-    if (video := Video(source)).is_live:
+    def should_stop() -> bool:
+        return bool(signals)
+
+    opening = (Video(own) for own in [source])  # on a thread, as a stream may take long to answer
+    if not (video := next((video for video, _ in read_ahead(opening, 1, should_stop)), None)):
+        return []
+    if video.is_live:
         log.info(f"Reading {source}. Press Ctrl-C to stop and keep the results.")
-    frames = video.frames(should_stop=lambda: bool(signals))
+    frames = video.frames(should_stop)
     tracked = model.track_frames(frames, options.boxes, not options.no_smoothing, options.flip_test)
-    print(write_tracked(video, tracked, model.skeleton, files, drawing))
+    return [write_tracked(video, tracked, model.skeleton, files, drawing)]
 
 
 def _check_any_readable(sources: list[Path | VideoSource]) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from kbof_jax.cli.cluster import join_hosts
 from kbof_jax.cli.recipe import choose_recipe
-from kbof_jax.evaluation.report import summarise
+from kbof_jax.evaluation.scoring import summarise
+from kbof_jax.reports.page import REPORT_FILE
 from kbof_jax.training.loop import train
 from kbof_jax.training.run_folder import PREVIEW_FILE
 from kbof_jax.weights.model_info import MODEL_FILE
@@ -21,3 +22,5 @@ def run(options: Namespace) -> None:
     averaged = ", averaged" if metrics.get("weights") == "average" else ""
     print(f"Best model, from step {metrics['step']}{averaged}: {summarise(metrics)}")
     print(f"Model: {workdir / MODEL_FILE}\nPicture: {workdir / PREVIEW_FILE}")
+    if (workdir / REPORT_FILE).exists():
+        print(f"Report: {workdir / REPORT_FILE}")

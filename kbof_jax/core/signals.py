@@ -1,4 +1,4 @@
-"""Letting a command save before Ctrl-C or SIGTERM stops it."""
+"""Letting a command save before Ctrl-C, SIGTERM or a closed terminal stops it."""
 
 import signal
 import threading
@@ -21,7 +21,10 @@ def deferred_signals() -> Iterator[list[int]]:
     """
     received: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # `nohup` ignores it
+        numbers.append(signal.SIGHUP)
+    previous = {number: signal.getsignal(number) for number in numbers if is_main}
 
     def note(number: int, _frame: object) -> None:
         received.append(number)

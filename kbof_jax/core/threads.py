@@ -1,5 +1,6 @@
 """Work done ahead on threads."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -63,7 +64,8 @@ def read_ahead[Item](
             yield item, queue.empty()
     finally:
         queue.shutdown(immediate=True)
-        thread.join(5 * _POLL_SECONDS)
+        if not sys.is_finalizing():
+            thread.join(5 * _POLL_SECONDS)
 
 
 def _start[Item, Result](pool: ThreadPoolExecutor, function: Callable[[Item], Result], item: Item) -> Future[Result]:

@@ -12,11 +12,14 @@ from kbof_jax.datasets.records import Dataset
 from kbof_jax.media.images import Header, Picture, inspect_images
 
 
-def check_pictures(dataset: Dataset, needed: np.ndarray) -> Dataset:
-    """Open the pictures with these indices, and return the data set with what their files say about them."""
+def check_pictures(dataset: Dataset, needed: np.ndarray, alone: bool = False) -> Dataset:
+    """Open the pictures with these indices, and return the data set with what their files say about them.
+
+    All hosts share the work, unless one does it `alone`.
+    """
     pictures = list(dataset.pictures)
     indices = [index for index in np.unique(needed).tolist() if not pictures[index].mark]
-    opened, notes = open_pictures(dataset.name, [pictures[index] for index in indices])
+    opened, notes = open_pictures(dataset.name, [pictures[index] for index in indices], alone)
     for index, picture in zip(indices, opened, strict=True):
         pictures[index] = picture
     return replace(dataset, pictures=tuple(pictures)).with_notes(*notes)
@@ -41,10 +44,11 @@ def check_subjects(dataset: Dataset) -> Dataset:
     return dataset.with_notes(note) if lost else dataset
 
 
-def open_pictures(name: str, pictures: Sequence[Picture]) -> tuple[list[Picture], list[str]]:
+def open_pictures(name: str, pictures: Sequence[Picture], alone: bool = False) -> tuple[list[Picture], list[str]]:
     """The pictures as their files are, and notes on those that EXIF turns."""
     opened, faults, turned = [], defaultdict(list), Counter[bool]()
-    for picture, header in zip(pictures, _inspect_on_all_hosts(pictures), strict=True):
+    headers = inspect_images([picture.path for picture in pictures]) if alone else _inspect_on_all_hosts(pictures)
+    for picture, header in zip(pictures, headers, strict=True):
         if isinstance(header, str):
             faults[header].append(picture.path)
         elif (upright := _was_labelled_upright(picture, header)) is None:

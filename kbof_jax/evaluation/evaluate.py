@@ -14,7 +14,7 @@ from kbof_jax.core.poses import Poses
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.datasets.coco_results import Detections, Predictions, joint_boxes, select_pictures
 from kbof_jax.datasets.records import Dataset, Labels
-from kbof_jax.evaluation.report import Evaluation, score_predictions
+from kbof_jax.evaluation.scoring import Evaluation, score_predictions
 from kbof_jax.evaluation.unseen import leave_out, trained_on
 from kbof_jax.inference.bottom_up import BottomUp
 from kbof_jax.inference.detector import Detector
@@ -45,8 +45,8 @@ def evaluate_model(
         return score_predictions(_predict_everyone(predictor, unseen, flip_test), unseen, protocol)
     if dataset.format == "MPII":  # its results have a row for every person, so none is left out or suppressed there
         predictions = _predict(predictor, dataset, _label_boxes(dataset.labels), flip_test, suppress=False)
-        metrics = score_predictions(select_pictures(predictions, kept), unseen, protocol).metrics
-        return Evaluation(dataset, predictions, metrics)
+        evaluation = score_predictions(select_pictures(predictions, kept), unseen, protocol)
+        return evaluation._replace(dataset=dataset, predictions=predictions)
 
     if isinstance(boxes, Detector):
         detections = _detect(boxes, unseen)

@@ -44,13 +44,16 @@ class CpuRoute:
         self._decoders: dict[tuple[bool, Decoder], Compiled] = {}
         self._lock = Lock()
 
+    def find_maps(self, crops: Crops) -> dict[str, np.ndarray]:
+        return self._network(crops=np.ascontiguousarray(crops))
+
     def find_joints(self, batches: Iterable[Crops], flip_test: bool, decoder: Decoder) -> Iterator[Joints]:
         decode = self._decoder(flip_test, decoder)
 
         def find(crops: Crops) -> Joints:
-            maps = self._network(crops=crops)
+            maps = self.find_maps(crops)
             if flip_test:
-                mirrored = self._network(crops=np.ascontiguousarray(crops[:, :, ::-1]))
+                mirrored = self.find_maps(crops[:, :, ::-1])
                 maps = {name: np.concatenate([maps[name], mirrored[name]]) for name in maps}
             return Joints(**decode(**maps))
 

@@ -11,13 +11,13 @@ from kbof_jax.codecs.imported_heatmaps import decode_classic, decode_udp, shift_
 from kbof_jax.codecs.peak_choice import choose_peaks
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.inference.route import Decoder, Joints
-from kbof_jax.models.generator import Maps
 from kbof_jax.weights.model_info import ModelInfo
 
 
-def decode_maps(maps: Maps, info: ModelInfo, flip_test: bool, decoder: Decoder) -> Joints:
+def decode_maps(
+    info: ModelInfo, flip_test: bool, decoder: Decoder, heatmaps: Array, fields: Array | None = None
+) -> Joints:
     """Under the flip test, the second half of the batch are the maps of the mirrored crops."""
-    heatmaps, fields = maps.heatmaps[-1], maps.fields[-1] if maps.fields else None
     if flip_test:
         heatmaps = average_heatmaps(heatmaps, info)
         fields = None if fields is None else _average_fields(fields, info.skeleton)

@@ -1,6 +1,7 @@
 """The networks and decoders as ONNX graphs, in float32, for any batch and any size of photo."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +15,6 @@ from kbof_jax.inference.networks import detector_weights, find_boxes, find_maps
 from kbof_jax.inference.route import Decoder, Joints
 from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.fixed_weights import fix_weights
-from kbof_jax.models.generator import Maps
 from kbof_jax.models.specs import DETR_STRIDE
 from kbof_jax.weights.model_file import Model
 from kbof_jax.weights.model_info import ModelInfo
@@ -25,12 +25,8 @@ _BATCH, _ROWS, _COLUMNS = jax.export.symbolic_shape("batch, rows, columns")
 
 def network_graph(model: Model) -> ModelProto:
     """From `crops` to `heatmaps` and any `fields`."""
-    info, weights = model.info, fix_weights(model.variables, _PLAIN)
-
-    def last_maps(crops: Any) -> dict[str, Any]:
-        return {name: maps[-1] for name, maps in find_maps(info, _PLAIN, weights, crops)._asdict().items() if maps}
-
-    return translate(last_maps, crops=jax.ShapeDtypeStruct((_BATCH, *info.input_size, 3), np.uint8))
+    network = partial(find_maps, model.info, _PLAIN, fix_weights(model.variables, _PLAIN))
+    return translate(network, crops=jax.ShapeDtypeStruct((_BATCH, *model.info.input_size, 3), np.uint8))
 
 
 def decoder_graph(info: ModelInfo, flip_test: bool, decoder: Decoder) -> ModelProto:
@@ -70,4 +66,4 @@ def _decoding(
 ) -> ModelProto:
     batch = 2 * _BATCH if flip_test else _BATCH
     inputs = {name: jax.ShapeDtypeStruct((batch, *shape), np.float32) for name, shape in info.map_shapes.items()}
-    return translate(lambda *maps: outputs(decode_maps(Maps(maps[:1], maps[1:]), info, flip_test, decoder)), **inputs)
+    return translate(lambda *maps: outputs(decode_maps(info, flip_test, decoder, *maps)), **inputs)

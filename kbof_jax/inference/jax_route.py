@@ -27,13 +27,19 @@ _BATCHES_UNDER_WAY = 2  # the host cuts and sends the next while the device work
 class JaxRoute:
     def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
         self.precision = arithmetic.operands
-        self._find = partial(_find_joints, model.info, arithmetic, _on_device(fix_weights(model.variables, arithmetic)))
+        self._info, weights = model.info, _on_device(fix_weights(model.variables, arithmetic))
+        self._network = partial(_find_maps, model.info, arithmetic, weights)
         self.batch_size = _cpu_batch_size(model.info) if arithmetic.tuned_for_cpu else _ACCELERATOR_BATCH
+
+    def find_maps(self, crops: Crops) -> dict[str, np.ndarray]:
+        return _fetch(self._network(_padded(crops, self.batch_size)), len(crops))
 
     def find_joints(self, batches: Iterable[Crops], flip_test: bool, decoder: Decoder) -> Iterator[Joints]:
         under_way: deque[tuple[Joints, int]] = deque()
         for crops in batches:
-            under_way.append((self._find(_padded(crops, self.batch_size), flip_test, decoder), len(crops)))
+            padded = _padded(crops, self.batch_size)
+            views = [self._network(view) for view in (padded, padded[:, :, ::-1])[: 1 + flip_test]]
+            under_way.append((_decode(self._info, decoder, views), len(crops)))
             if len(under_way) > _BATCHES_UNDER_WAY:
                 yield _fetch(*under_way.popleft())
         yield from (_fetch(*batch) for batch in under_way)
@@ -57,16 +63,15 @@ def _on_device(weights: Any) -> Any:
     return jax.device_put(weights, jax.local_devices()[0])
 
 
-def _fetch(joints: Joints, count: int) -> Joints:
-    return jax.tree.map(lambda array: array[:count], jax.device_get(joints))
+def _fetch[Arrays](arrays: Arrays, count: int) -> Arrays:
+    return jax.tree.map(lambda array: array[:count], jax.device_get(arrays))
 
 
 _find_boxes = jax.jit(find_boxes, static_argnums=0)
+_find_maps = jax.jit(find_maps, static_argnums=(0, 1))
 
 
-@partial(jax.jit, static_argnums=(0, 1, 4, 5))
-def _find_joints(
-    info: ModelInfo, arithmetic: Arithmetic, weights: Any, crops: Array, flip_test: bool, decoder: Decoder
-) -> Joints:
-    views = jnp.concatenate([crops, crops[:, :, ::-1]]) if flip_test else crops
-    return decode_maps(find_maps(info, arithmetic, weights, views), info, flip_test, decoder)
+@partial(jax.jit, static_argnums=(0, 1))
+def _decode(info: ModelInfo, decoder: Decoder, views: list[dict[str, Array]]) -> Joints:
+    """A second view is the mirror image, for the flip test."""
+    return decode_maps(info, len(views) > 1, decoder, **jax.tree.map(lambda *maps: jnp.concatenate(maps), *views))

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, UInt8
 from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.detr import Detr, DetrSpec
 from kbof_jax.models.fixed_weights import as_variables, fix_weights, without_adapters
-from kbof_jax.models.generator import Generator, Maps, normalise_pixels
+from kbof_jax.models.generator import Generator, normalise_pixels
 from kbof_jax.models.specs import DETR_STRIDE
 from kbof_jax.weights import hub
 from kbof_jax.weights.built_in import DETR
@@ -19,10 +19,13 @@ from kbof_jax.weights.model_info import ModelInfo
 _PERSON = 1
 
 
-def find_maps(info: ModelInfo, arithmetic: Arithmetic, weights: Any, crops: UInt8[Array, "n h w 3"]) -> Maps:
+def find_maps(
+    info: ModelInfo, arithmetic: Arithmetic, weights: Any, crops: UInt8[Array, "n h w 3"]
+) -> dict[str, Array]:
+    """The last stage's `heatmaps`, and any `fields`."""
     generator = Generator(without_adapters(info.generator), info.skeleton, arithmetic)
     maps: Any = generator.apply(as_variables(weights), normalise_pixels(crops))
-    return maps
+    return {name: stages[-1] for name, stages in maps._asdict().items() if stages}
 
 
 def detector_weights(arithmetic: Arithmetic) -> Any:

@@ -16,7 +16,6 @@ from kbof_jax.inference.onnx_file import read_exported
 from kbof_jax.media.crops import Crops
 from kbof_jax.models.arithmetic import Arithmetic
 from kbof_jax.models.fixed_weights import fix_weights
-from kbof_jax.models.generator import Maps
 from kbof_jax.weights.model_file import Model
 from kbof_jax.weights.model_info import ModelFile, ModelInfo
 
@@ -35,7 +34,7 @@ def check_exported(file: ModelFile, model: Model, crops: Crops) -> Agreement:
     info, plain, runtime = model.info, Arithmetic(), OnnxRuntime()
     with jax.default_matmul_precision("highest"):  # accelerators would round float32 products
         expected = jax.jit(partial(find_maps, info, plain))(fix_weights(model.variables, plain), crops)
-    expected_maps = [np.asarray(maps[-1]) for maps in expected if maps]
+    expected_maps = [np.asarray(expected[name]) for name in info.map_shapes]
     found_maps = list(runtime.load(read_exported(file)[1].SerializeToString(), Form())(crops=crops).values())
     run = runtime.load(file.content, Form())
     parts = run(crops=crops[:1]), run(crops=crops[1:])
@@ -62,7 +61,7 @@ def made_up_crops(info: ModelInfo) -> Crops:
 
 
 def _decode(info: ModelInfo, maps: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    joints = _decode_maps(Maps(tuple(maps[:1]), tuple(maps[1:])), info, False, "highest")
+    joints = _decode_maps(info, False, "highest", *maps)
     whole = np.tile(np.eye(2, 3), (len(maps[0]), 1, 1))
     map_window, crop_window = (align_windows(whole, size, info.convention) for size in (info.map_size, info.input_size))
     points = to_image(np.asarray(joints.cells).reshape(len(whole), -1, 2), map_window, info.map_size)
@@ -71,4 +70,4 @@ def _decode(info: ModelInfo, maps: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-_decode_maps = jax.jit(decode_maps, static_argnums=(1, 2, 3))
+_decode_maps = jax.jit(decode_maps, static_argnums=(0, 1, 2))

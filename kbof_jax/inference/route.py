@@ -30,5 +30,8 @@ class Route(Protocol):
     precision: str  # the lowest that its products use
     batch_size: int
 
+    def find_maps(self, crops: Crops) -> dict[str, np.ndarray]:
+        """The `heatmaps` and any `fields` of one batch."""
+
     def find_joints(self, batches: Iterable[Crops], flip_test: bool, decoder: Decoder) -> Iterator[Joints]:
         """The joints of each batch, which holds at most `batch_size` crops."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 
@@ -48,10 +49,12 @@ def list_photos(*sources: str | os.PathLike) -> list[Path]:
 
 def list_sources(*names: str) -> tuple[list[Path], list[VideoSource]]:
     """As `list_photos`, with the videos, cameras and streams beside them."""
-    photos, videos = [], []
+    photos: list[Path] = []
+    videos: list[VideoSource] = []
     for source in map(name_video, names):
         if source.kind != "file":
-            videos.append(source)
+            namesakes = sum(str(replace(other, number=1)) == str(source) for other in videos)
+            videos.append(replace(source, number=namesakes + 1))
             continue
         found = [source.path]
         if source.path.is_dir() and not (found := sorted(_files_below(source.path, _is_photo_or_video))):

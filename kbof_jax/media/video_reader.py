@@ -4,7 +4,6 @@ import logging
 import sys
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -24,8 +23,9 @@ log = logging.getLogger(__name__)
 
 _MOST_PIXELS = 70_000_000  # twice 8K
 _PATIENCE_SECONDS = 15
-_FRAMES_AHEAD = 4
+_FRAMES_AHEAD, _LIVE_FRAMES_AHEAD = 4, 16
 _MOST_DELAY_SECONDS = 0.3  # behind a live source
+_SHORTEST_STEP_SECONDS = 1e-4
 _END_TOLERANCE_SECONDS = 0.25
 _CAMERA_FORMATS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
 
@@ -51,7 +51,11 @@ class Video:
         if self._stream.cctx.width * self._stream.cctx.height > _MOST_PIXELS:
             self.close()
             raise UserError(f"{source} is over the limit of {_MOST_PIXELS // 10**6} megapixels. Scale it down.")
-        self.is_live = source.kind != "file" and not self._container.duration
+        has_end = self._container.duration or (self._container.size or 0) > 0
+        self.is_live = source.kind == "camera" or (source.kind == "stream" and not has_end)
+        self._is_unstamped = self.is_live and self._container.format.name == "mpjpeg"  # FFmpeg would assume 25 a second
+        rate = self._stream.guessed_rate
+        self._usual_seconds = rate.denominator / rate.numerator if rate else 1 / 25
         self.frame_count: int | None = self._stream.frames or None
 
     def close(self) -> None:
@@ -65,7 +69,8 @@ class Video:
         """
         began, skipped = None, 0
         try:
-            for frame, is_newest in read_ahead(self._decode(), _FRAMES_AHEAD, should_stop):
+            ahead = _LIVE_FRAMES_AHEAD if self.is_live else _FRAMES_AHEAD
+            for frame, is_newest in read_ahead(self._decode(), ahead, should_stop):
                 began = min(began or np.inf, monotonic() - frame.time)
                 if self.is_live and not is_newest and monotonic() - began - frame.time > _MOST_DELAY_SECONDS:
                     skipped += 1
@@ -76,22 +81,30 @@ class Video:
                 log.warning(f"Skipped {amount(skipped, 'frame')} to keep up with {self.source}.")
 
     def _decode(self) -> Generator[Frame]:
-        rate, reformatter = self._stream.guessed_rate, VideoReformatter()
-        usual = rate.denominator / rate.numerator if rate else 1 / 25
-        start, last, size = 0.0, None, None
+        reformatter, start, last, size = VideoReformatter(), 0.0, None, None
         with self._container:
             for index, frame in enumerate(self._pictures()):
-                tick = Fraction(self._stream.time_base.numerator, self._stream.time_base.denominator)
-                expected, stamp = last.time + last.duration if last else 0.0, frame.best_effort_timestamp
+                expected, stamp = last.time + last.duration if last else 0.0, self._stamp(frame)
                 # A clock that stands still or jumps back, as between joined files, goes on from the frame before.
-                if stamp is not None and (last is None or stamp * tick - start <= last.time + 1e-4):
-                    start = stamp * tick - expected
-                now = expected if stamp is None else stamp * tick - start
+                if stamp is not None and (last is None or stamp - start <= last.time + _SHORTEST_STEP_SECONDS):
+                    start = stamp - expected
                 size = size or (round(frame.width * float(self._stream.sample_aspect_ratio or 1)), frame.height)
-                pixels = _upright(reformatter.reformat(frame, *size, "rgb24").to_ndarray(), frame)
-                yield (last := Frame(index, float(now), float(frame.duration * tick) or usual, pixels))
+                try:
+                    pixels = _upright(reformatter.reformat(frame, *size, "rgb24").to_ndarray(), frame)
+                except av.FFmpegError as error:
+                    raise UserError(
+                        f"{self.source} has colours that cannot be made RGB. Export it as BT.709."
+                    ) from error
+                duration = frame.duration * float(self._stream.time_base) or self._usual_seconds
+                yield (last := Frame(index, expected if stamp is None else stamp - start, duration, pixels))
             if last is None:
                 raise UserError(f"No frame of {self.source} can be decoded. Copy or export the video again.")
+
+    def _stamp(self, frame: av.VideoFrame) -> float | None:
+        if self._is_unstamped:
+            return monotonic()
+        ticks = frame.dts if self._container.format.name == "avi" else frame.best_effort_timestamp  # AVI has no others
+        return None if ticks is None else ticks * self._stream.time_base.numerator / self._stream.time_base.denominator
 
     def _pictures(self) -> Iterator[av.VideoFrame]:
         container, stream, reached, damaged = self._container, self._stream, 0.0, 0
@@ -114,7 +127,7 @@ class Video:
         except av.FFmpegError:
             damaged += 1
         stated = self._stated_seconds()
-        if cause or stated - reached > _END_TOLERANCE_SECONDS:
+        if cause or stated - (reached - offset) > _END_TOLERANCE_SECONDS + self._usual_seconds:
             length = f" of {stated:.1f}" if stated else ""
             advice = "Check the connection." if self.source.kind != "file" else "Copy or export the video again."
             raise UserError(
@@ -128,7 +141,9 @@ class Video:
         if container.format.name == "avi":  # FFmpeg shortens the duration of one that is cut off
             return self._stream.frames * float(self._stream.time_base)
         is_guess = container.duration_estimation_method == "bitrate"
-        return 0 if is_guess else (container.duration or 0) / av.time_base
+        counts_from_0 = container.format.name in ("matroska,webm", "flv", "asf")  # not from the first frame
+        length = (container.duration or 0) - counts_from_0 * (container.start_time or 0)
+        return 0 if is_guess or not container.duration else length / av.time_base
 
 
 def _open(source: VideoSource) -> Any:

@@ -10,6 +10,7 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
+from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import replacing_path
 from kbof_jax.media.video_reader import Frame
 
@@ -22,8 +23,17 @@ _ENCODING = {"preset": "veryfast", "crf": "23", "bf": "0"}
 @contextmanager
 def writing_video(path: Path, first: Frame, signature: str) -> Iterator[Callable[[Frame], None]]:
     """A function that adds a frame, at its own time. The file appears, whole, when the block ends."""
-    options = {"movflags": "faststart"}
-    with replacing_path(path) as partial, av.open(partial, "w", "mp4", container_options=options) as container:
+    try:
+        with replacing_path(path) as partial, _encoding(partial, first, signature) as add:
+            yield add
+    except av.FFmpegError as error:
+        advice = "Check the free space, or pass --no-drawings"
+        raise UserError(f"Cannot write {path}: {error.strerror}. {advice}.") from error
+
+
+@contextmanager
+def _encoding(path: Path, first: Frame, signature: str) -> Iterator[Callable[[Frame], None]]:
+    with av.open(path, "w", "mp4", container_options={"movflags": "faststart"}) as container:
         container.metadata["comment"] = signature
         height, width = (side + side % 2 for side in first.pixels.shape[:2])  # browsers need even sides
         rate = Fraction(1 / min(first.duration, 1)).limit_denominator(1001)  # only a hint to the encoder

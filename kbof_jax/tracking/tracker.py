@@ -10,7 +10,7 @@ from kbof_jax.core.crop import Boxes, box_overlaps
 from kbof_jax.core.poses import DRAWN_JOINT, Poses
 from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.media.images import Pixels
-from kbof_jax.tracking.tracks import Sightings, Track, sight
+from kbof_jax.tracking.tracks import LONGEST_GUESS_SECONDS, Sightings, Track, sight
 
 _MEMORY_SECONDS = 2.0
 _LEEWAY, _LEEWAY_A_SECOND = 0.7, 1.0  # how far from its expected place a subject may be, in its sizes
@@ -71,7 +71,8 @@ class Tracker:
         costs = np.ones((len(self._tracks), len(seen.points)))
         for own, track in zip(costs, self._tracks, strict=True):
             away, unlike = track.distances(time, seen)
-            leeway = _LEEWAY + (_LEEWAY_A_SECOND if track.age else _UNKNOWN_SPEED) * min(time - track.time, 1.0)
+            unseen = min(time - track.time, LONGEST_GUESS_SECONDS)
+            leeway = _LEEWAY + (_LEEWAY_A_SECOND if track.age else _UNKNOWN_SPEED) * unseen
             misfit = np.hypot(away / leeway, unlike / np.where(is_alone, _MOST_UNLIKE, _MOST_UNLIKE_BESIDE))
             # Of two that fit, a subject that has been seen for a while goes before a mere glimpse.
             doubt = _COST_OF_YOUTH * max(0, 1 - track.age / _YOUNG_SECONDS)

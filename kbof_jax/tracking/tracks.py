@@ -11,6 +11,8 @@ from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.media.images import Pixels
 from kbof_jax.tracking.one_euro import OneEuro
 
+LONGEST_GUESS_SECONDS = 1.0  # for which a subject is taken to move on unseen
+
 _ALONG_LIMBS = np.array([0.25, 0.5, 0.75])
 _COLOUR_SIDE = 480  # larger frames are averaged down to about this
 _BEST_SHARE = 0.6
@@ -49,7 +51,7 @@ class Track:
         self.filter = OneEuro(len(self.points))
 
     def expected(self, time: float) -> Float[np.ndarray, "j 2"]:
-        return self.points + self.velocity * (time - self.time)
+        return self.points + self.velocity * min(time - self.time, LONGEST_GUESS_SECONDS)
 
     def should_be_in(self, pixels: Pixels, time: float) -> bool:
         centre = self.expected(time)[self.is_sure].mean(axis=0)

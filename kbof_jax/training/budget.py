@@ -13,7 +13,6 @@ from kbof_jax.core import hosts
 from kbof_jax.inference.bottom_up import BottomUp
 from kbof_jax.pipeline.batches import batches
 from kbof_jax.training.method import TrainState
-from kbof_jax.training.previews import draw_previews
 from kbof_jax.training.run import Run
 from kbof_jax.training.steps import Phase
 from kbof_jax.weights.model_file import Model
@@ -60,11 +59,10 @@ def _time_step(run: Run, state: TrainState, seconds: float) -> float:
 
 def _time_validation(run: Run, state: TrainState) -> float:
     model = Model(run.info, state.generator_variables)
-    draw_previews(run.method.generator, model, run.validation)  # compiles now, before the time left is counted
     predictor, examples = run.predictor(model), replace(run.plan, dataset=run.validation).examples
     sample = examples[np.arange(min(len(examples), _TRIAL_BATCHES * predictor.batch_size))]
     pictures = [run.validation.pictures[index] for index in sample.pictures]  # large ones cost more than the network
-    for _ in range(2):
+    for _ in range(2):  # the first compiles
         started = time.perf_counter()
         if isinstance(predictor, BottomUp):
             list(predictor.predict_files(pictures, flip_test=True))

@@ -10,7 +10,7 @@ from kbof_jax.datasets.picture_checks import check_pictures
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.source import Source
 from kbof_jax.datasets.splits import open_for_training, read_for_training
-from kbof_jax.evaluation.report import rank, score_labels
+from kbof_jax.evaluation.scoring import rank, score_labels
 from kbof_jax.metrics.coco import MOST_POSES
 from kbof_jax.training.settings import Settings
 

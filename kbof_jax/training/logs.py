@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from kbof_jax.core import hosts
 from kbof_jax.core.files import as_json, make_folder, write_atomically
-from kbof_jax.evaluation.report import headlines
+from kbof_jax.evaluation.scoring import headlines
 from kbof_jax.media.images import Pixels
 
 log = logging.getLogger(__name__)

@@ -92,6 +92,8 @@ def _take_steps(run: Run, state: TrainState, stream: Iterator[Batch], steps: ran
             if validating or step == 1 or step % settings.log_every == 0:
                 numbers = meter.summary() | {"learning_rate": peak_rate * np.asarray(phase.rate).item()}
                 logs.write_numbers(step, numbers | (validate(run, state, step, logs) if validating else {}))
+                if validating:
+                    run_folder.write_report(run.workdir, replace(settings, steps=last, batch_size=run.plan.batch_size))
                 meter.restart()
         saver.finish(last, state)
 

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -12,9 +12,10 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from kbof_jax.core import hosts
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.files import as_json, make_folder, read_json, write_atomically, write_json, write_together
-from kbof_jax.evaluation.report import METRICS_FILE, rank
-from kbof_jax.media.images import Pixels, encode_image
+from kbof_jax.core.files import make_folder, read_json, write_atomically, write_json, write_together
+from kbof_jax.evaluation.scoring import METRICS_FILE, rank
+from kbof_jax.reports.page import Html
+from kbof_jax.reports.run import write_run_report
 from kbof_jax.training.checkpoints import CHECKPOINT_FOLDER, saved_steps
 from kbof_jax.training.logs import LOG_FILE
 from kbof_jax.training.settings import Settings
@@ -23,6 +24,7 @@ from kbof_jax.weights.model_info import MODEL_FILE, ModelInfo, describe, read_in
 
 FORMAT_VERSION = 2
 PREVIEW_FILE = "predictions.png"
+REPORT_PICTURES_FILE = ".report-pictures"
 FIGURES_FOLDER = "figures"
 
 _CONFIG_FILE = "config.json"
@@ -108,14 +110,16 @@ def best_metrics(workdir: Path) -> dict[str, Any]:
     return read_json(workdir / METRICS_FILE)
 
 
-def keep_if_best(workdir: Path, model: Model, metrics: dict[str, Any], preview: Pixels) -> None:
-    """Save the model, its scores and its picture, unless an earlier one scored higher."""
-    if (workdir / METRICS_FILE).exists() and rank(best_metrics(workdir)) > rank(metrics):
-        return
-    write_together(
-        {
-            workdir / MODEL_FILE: encode_model(model),
-            workdir / METRICS_FILE: as_json(metrics),
-            workdir / PREVIEW_FILE: encode_image(preview, ".png"),
-        }
-    )
+def keep_if_best(workdir: Path, model: Model, metrics: dict[str, Any], files: Mapping[str, bytes]) -> None:
+    """Save the model with the files of its scores and pictures, unless an earlier one scored higher."""
+    if not (workdir / METRICS_FILE).exists() or rank(best_metrics(workdir)) <= rank(metrics):
+        write_together({workdir / name: own for name, own in {MODEL_FILE: encode_model(model), **files}.items()})
+
+
+@hosts.first_only
+def write_report(workdir: Path, settings: Settings) -> None:
+    """From the folder's files, as the best model may be from before a resume."""
+    path = workdir / REPORT_PICTURES_FILE
+    pictures = Html(path.read_bytes().decode() if path.exists() else "")
+    log = [json.loads(line) for line in (workdir / LOG_FILE).read_bytes().splitlines()]
+    write_run_report(workdir, log, best_metrics(workdir), pictures, settings.flat())

@@ -73,7 +73,9 @@ def describe_model(settings: Settings, training: Dataset | None, followed: Model
 
 def _fit_size(mode: Mode, training: Dataset | None, multiple: int) -> Size:
     if mode == "bottom_up":
-        return fit_scene_size(training.picture_sizes if training else np.ones((1, 2)), multiple)
+        return fit_scene_size(
+            training.picture_sizes[training.labelled_pictures] if training else np.ones((1, 2)), multiple
+        )
     return fit_input_size(training.subjects.boxes if training else np.ones((1, 4)), multiple)
 
 

@@ -9,10 +9,10 @@ from kbof_jax.datasets.records import UNLABELLED, Dataset, Labels
 from kbof_jax.media.crops import warp_smoothly
 from kbof_jax.media.images import Pixels, read_picture
 from kbof_jax.viz.pictures import contact_sheet
-from kbof_jax.viz.skeletons import draw_poses
+from kbof_jax.viz.skeletons import draw_pose, draw_poses
 
 _COLUMNS, _ROWS = 4, 3
-_TILE, _PORTRAIT = (330, 440), (800, 800)
+_TILE, _PORTRAIT, _CASE = (330, 440), (800, 800), (256, 256)
 _BOX_COLOUR, _TEXT_COLOUR = (80, 255, 120), (255, 240, 60)
 
 
@@ -39,6 +39,21 @@ def draw_skeleton(dataset: Dataset) -> Pixels:
     canvas, points = _draw(dataset, best, window, _PORTRAIT), to_grid(best.keypoints, window, _PORTRAIT)[0]
     for joint in np.flatnonzero(best.flags[0]):
         _write(canvas, str(joint + 1), tuple(np.add(points[joint].clip(-1e4, 1e4), (7, -7)).astype(int).tolist()))
+    return canvas
+
+
+def draw_case(dataset: Dataset, row: int, predicted: np.ndarray) -> Pixels:
+    """One label's joints as dots, with the pose that it is judged by, unless that is NaN."""
+    label = dataset.labels[np.array([row])]
+    window = box_windows(label.boxes, _CASE)
+    canvas = warp_smoothly(read_picture(dataset.pictures[label.pictures[0]]), grid_to_image(window, _CASE)[0], _CASE)
+    truth, is_labelled = to_grid(label.keypoints, window, _CASE)[0], label.flags[0] > UNLABELLED
+    found = truth if np.isnan(predicted).any() else to_grid(predicted[None], window, _CASE)[0]
+    if found is not truth:
+        canvas = draw_pose(canvas, found, is_labelled.astype(float), dataset.skeleton)
+    for start, end in np.stack([truth, found], axis=1)[is_labelled].clip(-1e4, 1e4).round().astype(int).tolist():
+        cv2.line(canvas, start, end, _BOX_COLOUR, 1, cv2.LINE_AA)
+        cv2.circle(canvas, start, 2, _BOX_COLOUR, -1, cv2.LINE_AA)
     return canvas
 
 

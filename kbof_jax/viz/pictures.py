@@ -1,14 +1,46 @@
 """Heatmaps and fields, drawn over crops."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 from jaxtyping import Float
 
+from kbof_jax.core.crop import Size
+from kbof_jax.core.skeleton import Skeleton
+from kbof_jax.media.crops import Crops
 from kbof_jax.media.images import Pixels
+from kbof_jax.viz.skeletons import draw_pose
 
+TILES_IN_A_ROW = 8
+
+_TILE_SIDE = 224
 _GAP = 3
+
+
+def tile_size(crop_size: Size) -> Size:
+    return _TILE_SIDE * crop_size[0] // max(crop_size), _TILE_SIDE * crop_size[1] // max(crop_size)
+
+
+def draw_rows(
+    tiles: Crops, cells: Any, scores: Any, skeleton: Skeleton, heatmaps: Any, fields: Any = None
+) -> dict[str, list[Pixels]]:
+    """The tiles with their poses, heatmaps and any fields. `cells` and `scores` hold any number of poses for each."""
+    scale = np.divide(tiles.shape[2:0:-1], heatmaps.shape[2:0:-1])
+
+    def draw_all(tile: Pixels, poses: np.ndarray, pose_scores: np.ndarray) -> Pixels:
+        for pose, own in zip(poses, pose_scores, strict=True):
+            tile = draw_pose(tile, (pose + 0.5) * scale - 0.5, own, skeleton)
+        return tile
+
+    rows = {
+        "poses": list(map(draw_all, tiles, cells, scores, strict=True)),
+        "heatmaps": list(map(draw_heatmaps, tiles, heatmaps, strict=True)),
+    }
+    if fields is not None:
+        rows["fields"] = [draw_fields(tile, own, len(skeleton.limbs)) for tile, own in zip(tiles, fields, strict=True)]
+    return rows
 
 
 def draw_heatmaps(pixels: Pixels, heatmaps: Float[np.ndarray, "h w j"]) -> Pixels:

@@ -132,5 +132,7 @@ def test_with_data_the_recipe_tunes_starter_at_the_shape_of_the_pictures(coco_sm
     from kbof_jax.datasets.splits import open_for_evaluation
 
     settings = to_settings(choose_recipe(Namespace(config="bottom_up", data=coco_small, overrides=[]))[1])
-    info = setup.describe_model(settings, open_for_evaluation(Source(coco_small)))
+    dataset = open_for_evaluation(Source(coco_small))
+    unopened = (replace(dataset.pictures[0], width=0, height=0),) * 400  # as labels without sizes leave empty pictures
+    info = setup.describe_model(settings, replace(dataset, pictures=dataset.pictures + unopened))
     assert (settings.init, info.mode, info.input_size) == ("starter", "bottom_up", (336, 448))

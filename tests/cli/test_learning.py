@@ -13,7 +13,7 @@ def train(folder, *words):
 
 
 def test_the_demo_learns_unseen_figures_and_prints_nothing_foreign(tmp_path):
-    metrics, done = train(tmp_path)
+    metrics, done = train(tmp_path, "--steps", 300)
     assert metrics["AP"] >= 0.7 and f"AP {metrics['AP']:.3f}" in done.stdout
     assert (tmp_path / "runs/demo/predictions.png").stat().st_size > 10_000
     assert all(line.startswith(("Drawing", "Compiling", "Step")) for line in done.stderr.splitlines()), done.stderr

@@ -2,8 +2,11 @@ import csv
 import json
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import weakref
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -98,18 +101,20 @@ def test_a_truncated_video_is_written_as_far_as_it_goes(capsys):
     assert 10 < len(written()[0]) == len(read_video(Path("out/a_poses.mp4"))[0]) == len(read) < 30
 
 
-def test_ctrl_c_leaves_valid_files_with_the_frames_done(walkers, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_ctrl_c_or_a_closed_terminal_leaves_valid_files_with_the_frames_done(walkers, monkeypatch, request, number):
+    request.addfinalizer(partial(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_DFL)))
     write_video(Path("a.mp4"), walkers[0] * 5)
     draw, drawn = predict_video.draw_poses, []
 
     def draw_then_interrupt(*arguments):
         drawn.append(draw(*arguments))
         if len(drawn) == 5:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            signal.pthread_kill(threading.main_thread().ident, number)
         return drawn[-1]
 
     monkeypatch.setattr(predict_video, "draw_poses", draw_then_interrupt)
-    assert predict("a.mp4", "a.mp4") == 128 + signal.SIGINT
+    assert predict("a.mp4", "a.mp4") == 128 + number
     assert 5 <= len(written()[0]) == len(read_video(Path("out/a_poses.mp4"))[0]) == len(drawn) < 40
     assert sorted(path.name for path in Path("out").iterdir()) == ["a_poses.mp4", "poses.csv", "poses.json"]
 
@@ -123,6 +128,13 @@ def test_only_a_few_frames_are_alive_at_once_and_none_is_read_after_a_break(monk
     )
     assert predict("a.mp4") == 0 and len(most) == 120 and max(most) < 25
     assert len(list(islice(kbof_jax.load(MODEL).track("a.mp4"), 3))) == 3 and len(made) < 145
+
+
+def test_a_program_may_end_in_mid_video():
+    write_video(Path("a.mp4"), noise(30))
+    program = f"import kbof_jax; frames = kbof_jax.load({str(MODEL)!r}).track('a.mp4'); next(frames)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=100)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_crossing_figures_keep_their_identities():

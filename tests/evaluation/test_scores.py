@@ -17,7 +17,6 @@ from kbof_jax.evaluation.evaluate import evaluate_model
 from kbof_jax.inference.decoding import decode_maps
 from kbof_jax.inference.top_down import TopDown
 from kbof_jax.metrics.suppression import suppress_duplicates
-from kbof_jax.models.generator import Maps
 from kbof_jax.models.specs import HRNETS, GeneratorSpec
 from kbof_jax.weights.model_info import ModelInfo
 from tests.helpers import STORED, perfect_results, read_labels, save_json
@@ -67,7 +66,7 @@ class Oracle:
             cells = jnp.asarray(to_grid(subjects.keypoints, windows, (64, 48))[:, order], jnp.float32)
             weights = joint_weights(cells, jnp.asarray(subjects.flags[:, order] > 0), (64, 48), 2.0)
             heatmaps.append(encode_heatmaps(cells, weights, (64, 48), 2.0))
-        return decode_maps(Maps((jnp.concatenate(heatmaps),), ()), self.info, flip_test, "highest")
+        return decode_maps(self.info, flip_test, "highest", jnp.concatenate(heatmaps))
 
 
 @pytest.mark.parametrize(("data", "least"), [("figures", 1.0), ("coco_small", 0.97)])

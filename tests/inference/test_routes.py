@@ -66,7 +66,8 @@ def test_an_accelerator_folds_its_norms_and_keeps_the_maps():
     truth = jax.jit(Generator(model.info.generator, model.info.skeleton).apply)(variables, normalise_pixels(crops))
     weights = fix_weights(variables, low)
     assert set(weights["backbone"]["stem1"]) == {"kernel", "bias"}
-    assert_trees_close(jax.jit(find_maps, static_argnums=(0, 1))(model.info, low, weights, crops), truth, 0.03)
+    found = jax.jit(find_maps, static_argnums=(0, 1))(model.info, low, weights, crops)
+    assert_trees_close(found, {"heatmaps": truth.heatmaps[-1], "fields": truth.fields[-1]}, 0.03)
 
 
 def test_low_precision_is_the_default_only_where_it_was_scored():

@@ -1,5 +1,6 @@
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -12,6 +13,8 @@ import pytest
 
 from kbof_jax import UserError
 from kbof_jax.media import video_reader
+from kbof_jax.media.images import encode_image
+from kbof_jax.media.photos import list_sources
 from kbof_jax.media.video_reader import Video
 from kbof_jax.media.video_sources import VideoSource, name_video
 from kbof_jax.media.video_writer import writing_video
@@ -72,22 +75,25 @@ def test_times_are_true_at_a_variable_rate_and_survive_writing(tmp_path, name):
     assert out.read_bytes().index(b"moov") < out.read_bytes().index(b"mdat")  # so it plays while it loads
 
 
-def test_time_goes_on_through_joined_files_of_two_sizes_and_through_a_raw_stream(tmp_path):
+def test_time_goes_on_through_joined_files_of_two_sizes_and_without_stamps(tmp_path):
     parts = [write_video(tmp_path / f"{side}.ts", [quarters(side, side)] * 5).read_bytes() for side in (32, 64)]
     (tmp_path / "joined.ts").write_bytes(b"".join(parts))
-    for path in (tmp_path / "joined.ts", write_video(tmp_path / "a.h264", [quarters(32, 32)] * 10)):
+    unstamped = [write_video(tmp_path / name, [quarters(32, 32)] * 10) for name in ("a.h264", "a.avi")]
+    for path in (tmp_path / "joined.ts", *unstamped):
         frames = frames_of(path)
         np.testing.assert_allclose([frame.time for frame in frames], np.arange(10) / 10, atol=1e-6)
         assert_alike(frames[-1].pixels, quarters(32, 32))
 
 
+@pytest.mark.parametrize("start", [0, 5000])
 @pytest.mark.parametrize(("name", "codec"), CONTAINERS.items())
-def test_an_early_end_is_reported_after_the_frames_that_are_there(tmp_path, name, codec):
-    path = write_video(tmp_path / name, noise(40), codec=codec, **({"movflags": "faststart"} if "mp4" in name else {}))
+def test_an_early_end_is_reported_after_the_frames_that_are_there(tmp_path, name, codec, start):
+    times = None if name in ("a.avi", "a.flv") or not start else list(range(start, start + 4000, 100))
+    path = write_video(tmp_path / name, noise(40), times, codec, **({"movflags": "faststart"} if "mp4" in name else {}))
     assert len(frames_of(path)) == 40
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     read = []
-    with pytest.raises(UserError, match=r"ends early, after [123]\.\d of 4\.[012] seconds"):
+    with pytest.raises(UserError, match=r"ends early, after [123]\.\d of (3\.9|4\.[012]) seconds"):
         read.extend(Video(name_video(path)).frames())
     assert 10 < len(read) < 36
 
@@ -122,7 +128,13 @@ def test_sources_are_told_apart_and_secrets_are_not_repeated(tmp_path, monkeypat
     assert [str(name_video(name)) for name in names] == [
         *("camera:0", "camera:1", "camera:0", "1", "camera:0", "camera:2", "camera:3", "0")
     ]
-    assert str(name_video("rtsp://me:p@ss#1@cam.example/live?token=x")) == "rtsp://cam.example/live"
+    for rest in ("me:p@secret@cam:554/a", "cam:554/user=me&password=secret", "cam:554?token=secret"):
+        assert str(name_video(f"rtsp://{rest}")) == "rtsp://cam:554"
+    for rest in ("me:secret#1@cam/live", "me:secret/1@cam", "cam/v?user=me@home&pwd=secret"):
+        assert str(name_video(f"rtsp://{rest}")) == "rtsp://..."
+    assert list(map(str, list_sources("rtsp://cam/1", "rtsp://cam/2")[1])) == ["rtsp://cam", "rtsp://cam (2)"]
+    with pytest.raises(UserError, match=r"kind rtspt:// cannot be read. Did you mean 'rtsps?'\?$"):
+        name_video("rtspt://me:secret@cam")
     assert name_video("concat:a.mp4|b.mp4").kind == "file"
     assert len(frames_of(str(write_video(Path("a:%d é.mp4"), noise(2))))) == 2
 
@@ -133,6 +145,17 @@ def served(tmp_path):
     asked = []
 
     class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path != "/camera":
+                return super().do_GET()
+            self.send_response(200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace;boundary=frame")
+            self.end_headers()
+            for jpeg in (encode_image(pixels, ".jpg") for pixels in noise(8)):
+                head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
+                self.wfile.write(head + jpeg + b"\r\n")
+                time.sleep(0.2)
+
         def log_request(self, *_):
             asked.append(self.path)
 
@@ -153,6 +176,26 @@ def test_only_a_named_stream_reaches_the_network(tmp_path, served):
     with pytest.raises(UserError, match=r"Cannot open http://127.*404") as caught:
         frames_of(f"http://me:secret@{address}/gone.ts?key=secret")
     assert "secret" not in str(caught.value)
+
+
+def test_a_camera_without_stamps_gets_the_times_of_arrival_and_a_served_file_is_not_live(tmp_path, served):
+    read = []
+    with suppress(UserError):  # such a stream has no proper end
+        read.extend(Video(name_video(f"http://{served[0]}/camera")).frames())
+    assert read[-1].index == 7 and read[-1].time > 0.6  # 25 frames a second would give 0.28
+    write_video(tmp_path / "a.webm", noise(5), codec="libvpx", live="1")
+    (video := Video(name_video(f"http://{served[0]}/a.webm"))).close()
+    assert not video.is_live
+
+
+def test_colours_and_sizes_that_ffmpeg_cannot_take_name_their_file(tmp_path):
+    path = write_video(tmp_path / "a.mp4", noise(2), prepare=lambda stream: setattr(stream.cctx, "colorspace", 8))
+    with pytest.raises(UserError, match=r"a\.mp4 has colours"):
+        frames_of(path)
+    frame = video_reader.Frame(0, 0, 0.1, np.zeros((2, 17_000, 3), np.uint8))
+    with pytest.raises(UserError, match=r"Cannot write .*b\.mp4"), writing_video(tmp_path / "b.mp4", frame, "") as add:
+        add(frame)
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_slow_reader_keeps_up_with_a_camera_but_skips_nothing_of_a_file(tmp_path, monkeypatch):

@@ -55,6 +55,11 @@ def test_memory_counts_in_seconds_and_a_number_is_never_given_again():
     assert numbers == [[1], [], [1], [], [2], [2]]  # the last is a time-lapse's next frame
 
 
+def test_a_pause_in_the_video_does_not_carry_a_walker_away():
+    tracker = Tracker(COCO)
+    assert [step(tracker, time, (100 + 6 * at, RED)) for at, time in enumerate([0, 0.1, 0.2, 9, 9.1])] == [[1]] * 5
+
+
 def test_an_unsure_pose_continues_a_track_but_begins_none():
     tracker = Tracker(COCO)
     scores = (0.25, 0.9, 0.25, 0.1)

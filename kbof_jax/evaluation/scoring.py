@@ -4,14 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kbof_jax.core.skeleton import MPII
 from kbof_jax.datasets.coco_results import Predictions, certain_predictions
 from kbof_jax.datasets.mpii_results import keypoints_by_person
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.metrics.coco import MOST_POSES, PCK_THRESHOLD, most_subjects, score
+from kbof_jax.metrics.outcomes import Outcomes, Pairing, interval
 from kbof_jax.metrics.pckh import PCKH_THRESHOLD, score_pckh
 
 METRICS_FILE = "metrics.json"
+FEWEST_PICTURES = 20  # for an interval: that of fewer is much too narrow
 
 _HEADLINES = ("AP", "AP50", "AP75", "APM", "APL", "AR", "PCK", "PCKh", "PCKh@0.1")
 _SELF_SCORED_PICTURES = 1000
@@ -21,15 +22,21 @@ class Evaluation(NamedTuple):
     dataset: Dataset  # which the predictions' pictures count in
     predictions: Predictions
     metrics: dict[str, Any]  # as `metrics.json` holds them; only the protocol where the data has no labels
+    scored: Dataset  # without the pictures that were left out
+    outcomes: Outcomes | None
+    pairing: Pairing | None
 
 
 def score_predictions(predictions: Predictions, dataset: Dataset, protocol: dict[str, Any]) -> Evaluation:
-    notes, scores = list(dataset.notes), {}
+    notes = list(dataset.notes)
+    scores, outcomes, pairing = _measure(predictions, dataset) if dataset.labels.scored.any() else ({}, None, None)
+    if outcomes and len(dataset.labelled_pictures) >= FEWEST_PICTURES:
+        scores["intervals"] = {
+            name: interval(own) for name, own in outcomes.resampled_scores().items() if own.ndim == 1
+        }
     if dataset.has_head_sizes:
-        scores = score_pckh(keypoints_by_person(predictions, dataset), dataset.labels, MPII.joints)
         rules: dict[str, Any] = {"pckh_threshold": PCKH_THRESHOLD}
     else:
-        scores = score(predictions, dataset) if dataset.labels.scored.any() else {}
         rules = {"sigmas": list(dataset.skeleton.sigmas), "pck_threshold": PCK_THRESHOLD}
         if (most := most_subjects(dataset)) > MOST_POSES:
             notes.append(f"AP and AR count {MOST_POSES} poses a picture, but one has {most} subjects. PCK counts all.")
@@ -40,7 +47,8 @@ def score_predictions(predictions: Predictions, dataset: Dataset, protocol: dict
         "subjects": int(dataset.labels.scored.sum()),
         "predictions": len(predictions.poses),
     }
-    return Evaluation(dataset, predictions, scores | {"protocol": protocol | facts | rules | {"notes": notes}})
+    metrics = scores | {"protocol": protocol | facts | rules | {"notes": notes}}
+    return Evaluation(dataset, predictions, metrics, dataset, outcomes, pairing)
 
 
 def score_labels(dataset: Dataset) -> dict[str, Any]:
@@ -49,7 +57,7 @@ def score_labels(dataset: Dataset) -> dict[str, Any]:
     chosen[labelled[:: len(labelled) // _SELF_SCORED_PICTURES + 1]] = True
     dataset = dataset.select_pictures(chosen)
     rows = dataset.labels if dataset.has_head_sizes else dataset.subjects
-    return score_predictions(certain_predictions(rows.keypoints, rows), dataset, {}).metrics
+    return _measure(certain_predictions(rows.keypoints, rows), dataset)[0]
 
 
 def headlines(metrics: dict[str, Any]) -> dict[str, float]:
@@ -65,10 +73,17 @@ def summarise(metrics: dict[str, Any]) -> str:
     protocol = metrics["protocol"]
     if not headlines(metrics):
         return f"{protocol['data']} has no labelled keypoints, so there is no score."
-    lines = ["  ".join(f"{name} {value:.3f}" for name, value in headlines(metrics).items())]
+    ranges = {name: f" (95 %: {low:.3f} to {high:.3f})" for name, (low, high) in metrics.get("intervals", {}).items()}
+    lines = ["  ".join(f"{name} {value:.3f}{ranges.get(name, '')}" for name, value in headlines(metrics).items())]
     if parts := metrics.get("PCKh_per_part"):
         lines.append("  ".join(f"{name.title()} {value:.2f}" for name, value in parts.items() if value is not None))
     boxes = f"boxes: {protocol['boxes']}, flip test {'on' if protocol['flip_test'] else 'off'}"
     how = boxes if protocol["boxes"] else "predictions scored as they stand"
     lines.append(f"({protocol['subjects']} subjects in {protocol['images']} pictures of {protocol['data']}; {how})")
     return "\n".join(lines)
+
+
+def _measure(predictions: Predictions, dataset: Dataset) -> tuple[dict[str, Any], Outcomes, Pairing]:
+    if dataset.has_head_sizes:
+        return score_pckh(keypoints_by_person(predictions, dataset), dataset)
+    return score(predictions, dataset)

@@ -1,0 +1,1 @@
+"""The `report.html` of a run, an evaluation and a check."""
