@@ -68,7 +68,7 @@ def _on_the_hub(repository):
     from kbof_jax.weights import hub
 
     try:
-        return hub.identify(repository)
+        return hub.read_current(repository)[0]
     except kbof_jax.UserError:
         pytest.skip(f"needs {repository} from the Hugging Face hub")
 

@@ -15,7 +15,8 @@ _RECIPE = "a recipe's name, or a Python file with get_config()"
 
 _TRAIN_EXAMPLES = """\
 recipes: finetune (the default with --data), demo (the default without), starter,
-         coco_w18, coco_w32, coco_w48_384, mpii_w32, hrnet_w32_baseline, bottom_up
+         coco_w18, coco_w32, coco_w48_384, mpii_w32, hrnet_w32_baseline,
+         bottom_up (which with --data is bottom_up_finetune)
 
 Any setting can be overridden with --config.KEY=VALUE; docs/training.md lists them.
 Run the same command again to resume.

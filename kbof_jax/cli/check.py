@@ -14,7 +14,7 @@ from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.datasets.records import Dataset
 from kbof_jax.datasets.skeletons.file import skeleton_facts, skeleton_text
 from kbof_jax.datasets.source import SKELETON_FILE
-from kbof_jax.evaluation.scoring import headlines, score_labels
+from kbof_jax.evaluation.scoring import headlines
 from kbof_jax.media.images import write_image
 from kbof_jax.reports.check import write_check_report
 from kbof_jax.training import setup
@@ -32,13 +32,13 @@ def run(options: Namespace) -> None:
     settings = to_settings(config)
     stated = read_splits(options.data, settings)
     try:
-        splits = training, validation = check_splits(stated, settings)
+        splits, scores = check_splits(stated, settings)
     except UserError:  # what the labels say helps most where their pictures fail
         _say(*_describe(stated, [note for split in stated for note in split.notes], checked=False))
         raise
     _say(*(said := _describe(splits, notes_of(splits), checked=True)))
 
-    own_scores = headlines(score_labels(validation))
+    training, own_scores = splits[0], headlines(scores)
     main = next(iter(own_scores))
     info = setup.describe_model(settings, training, followed_model(settings))
     plan = setup.make_plan(settings, info, training, setup.choose_batch_size(settings))

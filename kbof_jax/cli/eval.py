@@ -81,7 +81,7 @@ def _previews(options: Namespace, evaluation: Evaluation, predictor: Predictor |
 @hosts.first_only
 def _prepare_output(options: Namespace) -> None:
     out: Path = options.out
-    if (out / "checkpoints").exists():
+    if any((out / name).exists() for name in ("checkpoints", "metrics.jsonl")):
         raise UserError(f"{out} is a run's folder, whose {METRICS_FILE} would be lost. Try --out {out / 'eval'}.")
     written = {(out / name).resolve() for name in (METRICS_FILE, *_WRITERS)}
     for given in (options.data, options.boxes):
@@ -130,8 +130,8 @@ def _of_model(options: Namespace, dataset: Dataset) -> tuple[Evaluation, Predict
     if dataset.labels.scored.any() or (source == "labels" and dataset.format != "MPII" and not bottom_up):
         dataset = check_labels(check_subjects(dataset), refuse=False)
 
-    seen = trained_on(model.info, dataset)
-    if options.model in BUILT_IN and not options.keep_trained_on and is_all_seen(dataset, seen):
+    must_be_unseen = options.model in BUILT_IN and not options.keep_trained_on
+    if must_be_unseen and is_all_seen(dataset, seen := trained_on(model.info, dataset)):
         raise UserError(
             f"{options.model} was trained on all {seen.sum()} pictures of {dataset.name}, so leaving them out leaves "
             "nothing to score. Give other --data, or pass --keep-trained-on."

@@ -16,7 +16,9 @@ def choose_recipe(options: Namespace) -> tuple[str, ConfigDict]:
     changes = options.overrides + [(name, str(value)) for name, value in flags.items()]
     changed = {key for key, _ in changes}
     recipe = options.config or ("finetune" if "data" in changed else "demo")
-    config = load_recipe("bottom_up_finetune" if recipe == "bottom_up" and "data" in changed else recipe)
+    if recipe == "bottom_up" and "data" in changed:
+        recipe = "bottom_up_finetune"
+    config = load_recipe(recipe)
     lengths = changed & {"minutes", "steps", "epochs"}
     if len(lengths) > 1:
         raise UserError(f"The run's length is given as both {' and '.join(sorted(lengths))}. Keep one of them.")

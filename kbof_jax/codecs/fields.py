@@ -69,11 +69,11 @@ def unflip_fields(
 
 
 def line_integral(
-    field: Float[Array, "h w directions 2"], start: Float[Array, " 2"], end: Float[Array, " 2"], samples: int = SAMPLES
+    field: Float[Array, "h w directions 2"], start: Float[Array, " 2"], end: Float[Array, " 2"]
 ) -> Float[Array, ""]:
     """Equations 11 and 12: 1 where one limb's field runs from start to end, and -1 where it runs the other way."""
     forward = _forward(field)
-    x, y = jnp.linspace(start, end, samples).T
+    x, y = jnp.linspace(start, end, SAMPLES).T
     read = jnp.stack([map_coordinates(forward[..., axis], [y, x], order=1).mean() for axis in range(2)])
     return (read * length_and_direction(end - start)[1]).sum()
 

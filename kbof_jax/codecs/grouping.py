@@ -11,8 +11,7 @@ from kbof_jax.core.skeleton import Skeleton
 
 Pieces = Int[np.ndarray, "pieces j"]
 
-LEAST_PEAK = 0.1
-
+_LEAST_PEAK = 0.1
 _MISSING = -1
 _FEWEST_JOINTS = 3
 _REACH = 1.5  # of one missing limb, in lengths of the person's longest found one
@@ -27,7 +26,7 @@ def group_people(
 ) -> Poses:
     """Everyone, best first. A joint that was not found has score 0, and lies at the nearest one that was."""
     joints, (first, second) = len(skeleton.joints), np.array(skeleton.limbs, int).reshape(-1, 2).T
-    is_real = heights >= LEAST_PEAK
+    is_real, heights = heights >= _LEAST_PEAK, heights.astype(float)
     pair_scores = pair_scores * (is_real.T[first, :, None] & is_real.T[second, None, :])
     limb, start, end = match_pairs(pair_scores)
     pieces = _assemble(is_real, start * joints + first[limb], end * joints + second[limb])
@@ -43,7 +42,7 @@ def group_people(
 
     nearest = np.where(is_found[:, None, :], hops, np.inf).argmin(axis=2)
     keypoints = points[np.take_along_axis(pieces, nearest, axis=1)].astype(float)
-    links = pair_scores[np.arange(len(first)), pieces[:, first] // joints, pieces[:, second] // joints]
+    links = pair_scores[np.arange(len(first)), pieces[:, first] // joints, pieces[:, second] // joints].astype(float)
     boxes = np.concatenate([keypoints.min(axis=1), np.ptp(keypoints, axis=1).clip(1)], axis=1)
     limb_scores = (links * (is_found[:, first] & is_found[:, second])).clip(0, 1) if len(first) else None
     return Poses(keypoints, scores, scores.mean(axis=1), boxes, limb_scores)

@@ -2,10 +2,12 @@
 
 import ctypes
 import gc
+import math
 import mmap
 import os
 import platform
 import re
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,6 +22,7 @@ _XLA_FLAGS = (
 # M_TRIM_THRESHOLD: never shrink the heap. M_TOP_PAD: nor other threads' heaps. M_MMAP_MAX: large blocks go there too.
 _MALLOC_OPTIONS = {-1: -1, -2: 64 * 2**20, -4: 0}
 _GAPS, _GAP_BYTES = 48, 32 * 2**20
+_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 
 
 def cache_folder() -> Path:
@@ -40,8 +43,12 @@ def cpu_features() -> frozenset[str]:
 
 
 def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use, within a container's quota."""
+    cores = os.process_cpu_count() or 1
+    with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+        quota, period = map(int, _QUOTA_FILE.read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
 
 
 def cpu_has_bfloat16() -> bool:

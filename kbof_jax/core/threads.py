@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.1
 def map_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result]:
-    """The results in order. Unlike `Executor.map`, it reads only a few items ahead, so memory stays flat."""
+    """The results in order, reading only a few items ahead. Unlike `Executor.map`, it outlives the main thread."""
     items = iter(items)
     first = list(islice(items, 2))
     if len(first) < 2:  # starting a thread can cost more than one small item

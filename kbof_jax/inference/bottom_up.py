@@ -52,15 +52,16 @@ class BottomUp:
         return box_windows(picture_boxes(sides), self.info.input_size)
 
     def _people(self, found: Joints, row: int, sides: np.ndarray) -> Poses:
+        found = Joints(*(None if part is None else part[row, None] for part in found))
         check_finite(found)
         window, size = self._windows(sides[None]), self.info.map_size
         peaks = to_image(found.cells.reshape(1, -1, 2).astype(float), window, size).reshape(found.cells.shape)
         # Training never says what the padding holds, so a peak there means nothing.
         cell = window[0, 0, 0] / size[1]
         heights = np.where((np.abs(peaks - (sides - 1) / 2) <= sides / 2 + cell).all(axis=-1), found.scores, 0)
-        if heights[row, -1].max() > _SURE_PEAK:
+        if heights[0, -1].max() > _SURE_PEAK:
             _say_once(f"A picture holds more subjects than the {self.info.most_subjects} that this model can find.")
-        return group_found(Joints(peaks, heights, found.limb_scores), row, self.info.skeleton)
+        return group_found(Joints(peaks, heights, found.limb_scores), 0, self.info.skeleton)
 
 
 def group_found(found: Joints, row: int, skeleton: Skeleton) -> Poses:

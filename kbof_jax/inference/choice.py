@@ -26,9 +26,9 @@ def describe_file(file: ModelFile, input_size: Size | None = None) -> ModelInfo:
         return info if input_size is None else _resized(info, input_size)
     if input_size:
         raise UserError(f"{file.path} has its input size built in. Give the model that it was exported from.")
-    from kbof_jax.inference.onnx_file import read_exported
+    from kbof_jax.inference.onnx_file import open_exported
 
-    return read_exported(file)[0]
+    return open_exported(file)[0]
 
 
 def choose_route(file: ModelFile, info: ModelInfo, precision: Precision, in_turn: bool = False) -> Route:

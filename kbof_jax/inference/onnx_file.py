@@ -33,13 +33,19 @@ def encode_exported(info: ModelInfo, network: ModelProto, decoder: ModelProto) -
     return model.SerializeToString()
 
 
-def read_exported(file: ModelFile) -> tuple[ModelInfo, ModelProto]:
-    """The graph comes without its decoder, as the flip test and the limbs' scores need the maps."""
+def open_exported(file: ModelFile) -> tuple[ModelInfo, ModelProto]:
+    """The graph is not checked yet."""
     try:
         model = onnx.load_from_string(file.content)
     except DecodeError as error:
         raise UserError(f"{file.path} is damaged or is no ONNX file. Copy the model again.") from error
-    info = read_info(file.path, next((entry.value for entry in model.metadata_props if entry.key == "kbof"), None))
+    text = next((entry.value for entry in model.metadata_props if entry.key == "kbof"), None)
+    return read_info(file.path, text), model
+
+
+def read_exported(file: ModelFile) -> tuple[ModelInfo, ModelProto]:
+    """The graph comes without its decoder, as the flip test and the limbs' scores need the maps."""
+    info, model = open_exported(file)
     changed = UserError(f"{file.path} is damaged, or was changed after `kbof export` wrote it. Export the model again.")
     if not _is_self_contained(model):
         raise changed

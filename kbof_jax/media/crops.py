@@ -1,6 +1,5 @@
 """Cutting crops from pictures with OpenCV, for prediction and for the `opencv` input engine."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +11,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from kbof_jax.core.crop import Affine, Size, grid_to_image
+from kbof_jax.core.process import core_count
 from kbof_jax.media.images import Picture, Pixels, read_picture
 
 Crops = UInt8[np.ndarray, "n h w 3"]
@@ -66,7 +66,7 @@ def cut_crops(
         return np.stack([crop for job in jobs for crop in job.result()])
 
     pending: deque[list[Future[list[Pixels]]]] = deque()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(core_count()) as pool:
         for pictures, windows in requests:
             runs = groupby(zip(pictures, grid_to_image(windows, size), strict=True), key=lambda pair: pair[0])
             pending.append([pool.submit(cut, picture, [matrix for _, matrix in run]) for picture, run in runs])

@@ -97,8 +97,9 @@ def inspect_images(paths: list[Path]) -> list[Header | str]:
 
 
 def inspect_image(path: Path) -> Header | str:
+    """Of a photo that is read at once, and so needs no mark to know it by."""
     with _without_pillows_limit():
-        return _inspect(path)
+        return _inspect(path, marked=False)
 
 
 @contextmanager
@@ -112,7 +113,7 @@ def _without_pillows_limit() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _inspect(path: Path) -> Header | str:
+def _inspect(path: Path, marked: bool = True) -> Header | str:
     try:
         with Image.open(path) as image:
             width, height = image.size
@@ -122,7 +123,8 @@ def _inspect(path: Path) -> Header | str:
             image.draft("L", (1, 1))
             image.load()
             turn = image.getexif().get(ExifTags.Base.Orientation, 1)
-            return Header(width, height, turn, image.format == "JPEG", make_mark(path, (width, height), image))
+            mark = make_mark(path, (width, height), image) if marked else b""
+            return Header(width, height, turn, image.format == "JPEG", mark)
     except FileNotFoundError:
         return "missing"
     except OSError, ValueError, SyntaxError:

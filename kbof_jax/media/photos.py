@@ -89,7 +89,7 @@ def check_photo(path: Path) -> Picture:
     header = inspect_image(path)
     if isinstance(header, str):
         raise _unreadable(path, header)
-    return header._replace(mark=b"").picture(path, upright=True)  # it was only just inspected
+    return header.picture(path, upright=True)
 
 
 def as_pixels(array: np.ndarray) -> Pixels:

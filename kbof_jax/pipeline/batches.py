@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from kbof_jax.core.errors import UserError
-from kbof_jax.media.crops import CropRequest, cut_crops
+from kbof_jax.media.crops import CropRequest, Crops, cut_crops
 from kbof_jax.pipeline.plan import Plan, PlannedBatch
 
 Engine = Literal["tfdata", "opencv"]
@@ -36,9 +36,7 @@ def check_engine(engine: Engine) -> None:
 
 def blank_batch(plan: Plan) -> Batch:
     """A batch of the right shapes and types, to compile for."""
-    planned = plan.batch(0)
-    crops = np.zeros((plan.own_batch_size, *plan.crop_size, 3), np.uint8)
-    return Batch(crops, *planned[1:])
+    return _with_crops(plan.batch(0), np.zeros((plan.own_batch_size, *plan.crop_size, 3), np.uint8))
 
 
 def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch]:
@@ -59,4 +57,8 @@ def batches(plan: Plan, steps: range, engine: Engine) -> Generator[Batch]:
         stream = cut_crops(requests(), plan.crop_size)
     with closing(stream):
         for crops in stream:
-            yield Batch(crops, *waiting.popleft()[1:])
+            yield _with_crops(waiting.popleft(), crops)
+
+
+def _with_crops(planned: PlannedBatch, crops: Crops) -> Batch:
+    return Batch(crops, **{name: part for name, part in planned._asdict().items() if name != "request"})

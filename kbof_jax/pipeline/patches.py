@@ -1,6 +1,5 @@
 """Small copies of the subjects in large pictures, so that training decodes each large file only once."""
 
-import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -12,6 +11,7 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from kbof_jax.core.crop import Affine, Size, box_windows
+from kbof_jax.core.process import core_count
 from kbof_jax.datasets.records import Dataset, Labels
 from kbof_jax.media.crops import CropRequest
 from kbof_jax.media.images import Picture, encode_image, read_picture
@@ -60,7 +60,7 @@ def cut_patches(dataset: Dataset, subjects: Labels, crop_size: Size, zoom: float
     by_picture = defaultdict(list)
     for subject in np.flatnonzero(sizes.prod(axis=1) > _LARGE_PICTURE)[:_MOST_PATCHES]:
         by_picture[subjects.pictures[subject]].append(subject)
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(_MOST_THREADS, core_count())) as pool:
         jobs = pool.map(cut, by_picture, by_picture.values())
         list(tqdm(jobs, "Cutting out subjects", len(by_picture), leave=False, disable=None, delay=1))
     return patches

@@ -1,6 +1,5 @@
 """The tf.data input engine. It decodes only the part of a JPEG that the crop needs."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from kbof_jax.core.crop import Size, grid_to_image
+from kbof_jax.core.process import core_count
 from kbof_jax.media.crops import CropRequest, Crops, warp
 from kbof_jax.media.images import Picture, Pixels, read_encoded, read_picture
 
@@ -76,7 +76,7 @@ def cut_crops(requests: Iterable[CropRequest], size: Size, batch_size: int) -> G
     dataset = (
         tf.data.Dataset.from_generator(describe, output_signature=_SIGNATURE)
         .unbatch()
-        .map(tf.autograph.experimental.do_not_convert(cut), num_parallel_calls=os.cpu_count())
+        .map(tf.autograph.experimental.do_not_convert(cut), num_parallel_calls=core_count())
         .batch(batch_size)
         .map(tf.autograph.experimental.do_not_convert(check), num_parallel_calls=_BATCHES_AHEAD)
         .prefetch(_BATCHES_AHEAD)

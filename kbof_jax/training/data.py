@@ -1,6 +1,7 @@
 """Opening and checking a run's data. `kbof check` and `kbof train` both go through here."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _SMALL_IN_PICTURE = 0.5  # of its longer side
 
 
 def open_data(data: Path, settings: Settings) -> Pair:
-    return check_splits(read_splits(data, settings), settings)
+    return check_splits(read_splits(data, settings), settings)[0]
 
 
 def read_splits(data: Path, settings: Settings) -> list[Dataset]:
@@ -29,8 +30,11 @@ def read_splits(data: Path, settings: Settings) -> list[Dataset]:
     return read_for_training(Source(data, images, skeleton, settings.category))
 
 
-def check_splits(stated: list[Dataset], settings: Settings) -> Pair:
-    """Raises where training cannot go ahead, and adds a note where it would disappoint."""
+def check_splits(stated: list[Dataset], settings: Settings) -> tuple[Pair, dict[str, Any]]:
+    """Raises where training cannot go ahead, and adds a note where it would disappoint.
+
+    With the splits come the validation labels' scores against themselves.
+    """
     training, validation = open_for_training(stated, settings.seed)
     if settings.model.mode == "bottom_up":  # it is scored on pictures without a subject too
         validation = check_pictures(validation, np.arange(len(validation.pictures)))
@@ -49,12 +53,12 @@ def check_splits(stated: list[Dataset], settings: Settings) -> Pair:
         )
     if shared := check_overlap(training, validation):
         validation = validation.with_notes(f"{shared} validation pictures are also training pictures.")
-    if (best := rank(score_labels(validation))) < 1:
+    if (best := rank(own_scores := score_labels(validation))) < 1:
         validation = validation.with_notes(
             f"The validation labels score only AP {best:.3f} against themselves, and so will the best model. AP misses "
             f"subjects that get no crop, and those beyond {MOST_POSES} in a picture."
         )
-    return training, validation
+    return (training, validation), own_scores
 
 
 def notes_of(splits: Pair) -> list[str]:

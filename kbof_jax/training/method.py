@@ -85,7 +85,7 @@ def initial_state(method: Method, info: ModelInfo, seed: int) -> TrainState:
         return Network(params, jax.device_get(jax.jit(optimizer.init)(params)))
 
     generator_random, discriminator_random = np.random.default_rng(seed).spawn(2)
-    variables = initial_variables(method.generator, generator_random, info.image_shape)
+    variables = initial_variables(method.generator, generator_random, info.blank_input)
     discriminator = None
     if method.discriminator:
         inputs = (

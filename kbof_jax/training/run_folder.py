@@ -12,7 +12,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from kbof_jax.core import hosts
 from kbof_jax.core.errors import UserError
-from kbof_jax.core.files import make_folder, read_json, write_atomically, write_json, write_together
+from kbof_jax.core.files import make_folder, read_json, read_text, write_atomically, write_json, write_together
 from kbof_jax.evaluation.scoring import METRICS_FILE, rank
 from kbof_jax.reports.page import Html
 from kbof_jax.reports.run import write_run_report
@@ -98,7 +98,7 @@ def write_model_info(workdir: Path, info: ModelInfo) -> None:
 
 def read_model_info(workdir: Path) -> ModelInfo | None:
     path = workdir / _INFO_FILE
-    return read_info(path, json.dumps(read_json(path))) if path.exists() else None
+    return read_info(path, read_text(path)) if path.exists() else None
 
 
 @hosts.first_only

@@ -10,10 +10,10 @@ from kbof_jax.core.skeleton import Skeleton
 from kbof_jax.models.specs import HRNETS, HRNetSpec, TransformerSpec
 from kbof_jax.training.settings import Settings
 from kbof_jax.weights import hub
-from kbof_jax.weights.dinov2 import ENCODER, convert_dinov2, resize_positions
+from kbof_jax.weights.dinov2 import ENCODER, convert_dinov2
 from kbof_jax.weights.hrnet import convert_hrnet, infer_hrnet
-from kbof_jax.weights.model_file import Model, load_model
-from kbof_jax.weights.model_info import ModelInfo, load_info
+from kbof_jax.weights.model_file import decode_model
+from kbof_jax.weights.model_info import ModelInfo, load_info, read_model_file, read_safetensors
 from kbof_jax.weights.torch_layers import Tensors, under, without_collections
 from kbof_jax.weights.transfer import Transfer, transfer_heads
 
@@ -31,7 +31,7 @@ def load_start(init: str, wanted: ModelInfo) -> Start:
     """The start that `--init` names, for a run whose settings and data describe the model `wanted`."""
     if init == "none":
         return Start(wanted, {})
-    return _from_hub(init, wanted) if _is_on_hub(init) else _from_model(init, load_model(init), wanted)
+    return _from_hub(init, wanted) if _is_on_hub(init) else _from_model(init, wanted)
 
 
 def followed_model(settings: Settings) -> ModelInfo | None:
@@ -51,10 +51,10 @@ def _is_on_hub(init: str) -> bool:
 
 def _from_hub(repository: str, wanted: ModelInfo) -> Start:
     try:
-        weights = hub.identify(repository)
+        weights, source = hub.read_current(repository)
     except UserError as error:
         raise UserError(f"{error} Or pass --init none for random weights.") from error
-    source, backbone = hub.read(weights), wanted.generator.backbone
+    backbone = wanted.generator.backbone
     if isinstance(backbone, TransformerSpec):
         tensors = under(ENCODER, convert_dinov2(source, backbone, wanted.input_size))
         return Start(replace(wanted, base=weights if backbone.has_frozen_weights else None), tensors)
@@ -62,7 +62,10 @@ def _from_hub(repository: str, wanted: ModelInfo) -> Start:
     return Start(_with_hrnet(repository, wanted, found, gated=True), under("backbone", convert_hrnet(source, found)))
 
 
-def _from_model(name: str, model: Model, wanted: ModelInfo) -> Start:
+def _from_model(name: str, wanted: ModelInfo) -> Start:
+    file = read_model_file(name)
+    is_same = read_safetensors(file)[0].generator.backbone == wanted.generator.backbone
+    model = decode_model(file, wanted.input_size if is_same else None)
     old, tensors = model.info, without_collections(model.variables)
     backbone = old.generator.backbone
     if isinstance(backbone, HRNetSpec) and isinstance(wanted.generator.backbone, HRNetSpec):
@@ -70,11 +73,7 @@ def _from_model(name: str, model: Model, wanted: ModelInfo) -> Start:
         if info.generator.upsampling == "nearest" != old.generator.upsampling:
             raise UserError(f"{name} has learned upsampling. Pass --config.model.upsampling=gaussian.")
     elif isinstance(backbone, TransformerSpec) and backbone == wanted.generator.backbone:
-        info, positions = replace(wanted, base=old.base), f"{ENCODER}/positions"
-        if info.input_size != old.input_size and old.base:  # as `load_model` will make them
-            tensors[positions] = convert_dinov2(hub.read(old.base), backbone, info.input_size)["positions"]
-        elif info.input_size != old.input_size:
-            tensors[positions] = resize_positions(tensors[positions], backbone.patch, old.input_size, info.input_size)
+        info = replace(wanted, base=old.base)
     else:
         raise UserError(f"{name} is another network than this run's. Use its recipe, or pass --init none.")
 

@@ -69,7 +69,7 @@ def _draw(dataset: Dataset, subjects: Labels, window: Affine, size: Size) -> Pix
 
 
 def _write(canvas: Pixels, text: str, corner: tuple[int, ...]) -> Pixels:
-    text = text.encode("ascii", "replace").decode()  # all that OpenCV 4 can draw
+    text = text.encode("ascii", "replace").decode()  # a file's name may hold what no font has
     (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 1)
     cv2.rectangle(canvas, (corner[0] - 1, corner[1] + 3), (corner[0] + width, corner[1] - height), (0, 0, 0), -1)
     return cv2.putText(canvas, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.45, _TEXT_COLOUR, 1, cv2.LINE_AA)

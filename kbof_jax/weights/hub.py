@@ -20,8 +20,10 @@ log = logging.getLogger(__name__)
 _FILE = "model.safetensors"
 
 
-def identify(repository: str) -> HubWeights:
-    return HubWeights(repository, _sha256(fetch(repository)))
+def read_current(repository: str) -> tuple[HubWeights, Source]:
+    """Whatever the repository holds, with the name by which `read` finds exactly that again."""
+    path = fetch(repository)
+    return HubWeights(repository, _sha256(path)), Source(repository, read_tensors(path))
 
 
 def read(weights: HubWeights) -> Source:

@@ -55,7 +55,7 @@ def assemble(info: ModelInfo, tensors: Tensors, path: Path) -> Model:
     """A model from the tensors that its file holds, checked against its description."""
     backbone = info.generator.backbone
     try:
-        shapes = flatten_dict(variable_shapes(Generator(info.generator, info.skeleton), info.image_shape), sep="/")
+        shapes = flatten_dict(variable_shapes(Generator(info.generator, info.skeleton), info.blank_input), sep="/")
     except (TypeError, ValueError, ZeroDivisionError) as error:
         raise UserError(f"{path} describes a network that cannot be built. Copy it again.") from error
     if info.base and isinstance(backbone, TransformerSpec):

@@ -78,7 +78,7 @@ class ModelInfo:
         return {name: (*self.map_size, depth) for name, depth in depths.items() if depth}
 
     @property
-    def image_shape(self) -> np.ndarray:
+    def blank_input(self) -> np.ndarray:
         """A stand-in for one input, which takes no memory."""
         return np.broadcast_to(np.float32(0), (1, *self.input_size, 3))
 

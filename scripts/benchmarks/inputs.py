@@ -31,7 +31,7 @@ def write_model(recipe: str, path: str) -> None:
 
     info = describe_model(to_settings(load_recipe(recipe)), None)
     info = replace(info, scored_in_bfloat16=choose_arithmetic().bfloat16)
-    variables = initial_variables(Generator(info.generator, info.skeleton), np.random.default_rng(0), info.image_shape)
+    variables = initial_variables(Generator(info.generator, info.skeleton), np.random.default_rng(0), info.blank_input)
     save_model(Path(path), Model(info, variables))
 
 

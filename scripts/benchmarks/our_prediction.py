@@ -33,10 +33,10 @@ def main(name: str, precision: Any, batch_size: int) -> None:
         from kbof_jax.models.initial import variable_shapes
 
         generator = Generator(without_adapters(model.info.generator), model.skeleton)
-        shapes = variable_shapes(generator, model.info.image_shape)
+        shapes = variable_shapes(generator, model.info.blank_input)
         return {
             "parameters": sum(leaf.size for leaf in jax.tree.leaves([shapes["params"], shapes.get("base")])),
-            "operations": operations(jax.make_jaxpr(generator.apply)(shapes, model.info.image_shape)),
+            "operations": operations(jax.make_jaxpr(generator.apply)(shapes, model.info.blank_input)),
             "precision": route.precision,
             "library": best_runtime().name if isinstance(route, CpuRoute) else f"JAX {jax.__version__}",
         }

@@ -78,6 +78,7 @@ def test_a_larger_input_finds_a_crowd(tmp_path):
     words = ["predict", tmp_path / "crowd.png", "--model", MODEL, "--input-size", "384x384", "--out", tmp_path]
     assert main(list(map(str, words))) == 0
     (record,) = json.loads((tmp_path / "poses.json").read_text())
+    assert len(str(record["people"][0]["score"])) <= len("0.1234")
     found = np.array([person["keypoints"] for person in record["people"]])[..., :2]
     assert (np.linalg.norm(found[:, None] - truth, axis=-1).mean(axis=-1).min(axis=0) < 4).sum() >= 28
 

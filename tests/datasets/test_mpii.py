@@ -111,3 +111,10 @@ def test_a_coco_model_goes_on_to_mpii_and_every_file_of_its_results_scores_alike
     expected = loadmat(tmp_path / "out/predictions.mat")["preds"]
     assert "PCKh" not in evaluate("--data", save_json(mpii / "annot/test.json", unlabelled), "--model", run)
     np.testing.assert_array_equal(loadmat(tmp_path / "out/predictions.mat")["preds"], expected)
+
+
+def test_a_repaired_scale_is_said(mpii):
+    assert not any("scale" in note for note in open_for_evaluation(Source(mpii)).notes)
+    entries = entries_of(mpii)
+    save_json(mpii / "annot/valid.json", [entries[0] | {"scale": 0}, *entries[1:]])
+    assert "1 annotations have no usable scale" in open_for_evaluation(Source(mpii)).notes[0]

@@ -44,7 +44,7 @@ def timm_on_this_machine(tmp_path, monkeypatch):
 def test_timms_hrnet_gives_timms_features_under_the_papers_upsampling(timm_on_this_machine):
     info, tensors = load_start(TIMM, WANTED)
     assert info.generator.upsampling == "gated"
-    variables = initial_variables(Generator(info.generator, COCO), np.random.default_rng(0), info.image_shape)
+    variables = initial_variables(Generator(info.generator, COCO), np.random.default_rng(0), info.blank_input)
     variables = {name: tree["backbone"] for name, tree in fill(variables, tensors, TIMM).items()}
     backbone = jax.jit(HRNet(Mode(Arithmetic()), info.generator.backbone, "gated").apply)
     images = normalise_pixels(astronaut()[None, 64:128, 192:256])

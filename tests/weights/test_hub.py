@@ -24,7 +24,7 @@ def test_a_copy_put_there_is_used_if_it_has_the_right_content(tmp_path, monkeypa
     monkeypatch.setenv("KBOF_WEIGHTS", str(tmp_path))
     (path := tmp_path / "some/name/model.safetensors").parent.mkdir(parents=True)
     safetensors.numpy.save_file({"w": np.ones(2)}, path)
-    weights = hub.identify("some/name")
+    weights = hub.read_current("some/name")[0]
     assert hub.read(weights)["w"].tolist() == [1, 1]
     safetensors.numpy.save_file({"w": np.zeros(2)}, path)
     with pytest.raises(UserError, match=f"is not the some/name that this model needs.*{weights.sha256}"):

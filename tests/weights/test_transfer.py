@@ -19,7 +19,7 @@ OLD = ModelInfo(GeneratorSpec(HRNETS["micro"], head=HEAD), COCO, (16, 16), 2.0, 
 
 def seeded(info, seed):
     variables = initial_variables(
-        Generator(info.generator, info.skeleton), np.random.default_rng(seed), info.image_shape
+        Generator(info.generator, info.skeleton), np.random.default_rng(seed), info.blank_input
     )
     # Outputs as large as the features, so that a stage that reads the wrong ones shows it.
     return jax.tree.map_with_path(lambda path, x: 3000 * x if path[-1].key == "output_kernel" else x, variables)

@@ -19,39 +19,44 @@ _SURELY_LABELS = 20 * 10**6  # bytes; a smaller file is parsed to see
 def find_json_splits(source: Source) -> Splits:
     data = source.data
     if data.is_file():
-        return {split_named(data.stem) or data.name: partial(_read, [data], source)}
+        return {split_named(data.stem) or data.name: partial(_read, [data], source, {})}
     # Roboflow keeps each split in a folder of its name.
     roots = [data, *(child for child in data.iterdir() if child.is_dir() and split_named(child.name))]
     folders = roots + [child for root in roots for child in root.iterdir() if child.name.lower() in LABEL_FOLDERS]
     files = defaultdict(list)
+    parsed: dict[Path, Any] = {}
     for file in sorted(file for folder in folders for file in folder.glob("[!.]*.[jJ][sS][oO][nN]")):
-        if _may_hold_labels(file):
+        if _may_hold_labels(file, parsed):
             by_folder = split_named(root_of(file).name) if _is_in_own_folder(file, data) else None
             # COCO's own download, and CVAT's, also have captions or instances for each split.
             subset = file.name.removeprefix("person_keypoints_").removeprefix("instances_")
             files[by_folder or split_named(file.stem) or subset].append(file)
-    return {split: partial(_read, own, source) for split, own in files.items()}
+    return {split: partial(_read, own, source, parsed) for split, own in files.items()}
 
 
-def _may_hold_labels(file: Path) -> bool:
+def _may_hold_labels(file: Path, parsed: dict[Path, Any]) -> bool:
+    if file.stat().st_size > _SURELY_LABELS:
+        return True
     try:
-        document = None if file.stat().st_size > _SURELY_LABELS else read_json(file)
+        document = read_json(file, _without_mask)
     except UserError:  # said when it is read
         return True
-    return document is None or is_coco(document) or is_mpii(document)
+    if is_coco(document) or is_mpii(document):
+        parsed[file] = document
+    return file in parsed
 
 
 def _is_in_own_folder(file: Path, data: Path) -> bool:
     return data.absolute() in root_of(file).parents
 
 
-def _read(files: list[Path], source: Source) -> Dataset:
+def _read(files: list[Path], source: Source, parsed: dict[Path, Any]) -> Dataset:
     files = [file for file in files if "keypoints" in file.name] or files
     if len(files) > 1:
         names = first_few([file.relative_to(source.data) for file in files])
         raise UserError(f"{source.data} has several label files for one split ({names}). Keep one, or give it alone.")
     (file,) = files
-    document = read_json(file, _without_mask)
+    document = parsed.pop(file, None) or read_json(file, _without_mask)
     if not (is_coco(document) or is_mpii(document)):
         raise UserError(
             f"{file} is not a COCO annotation file, which has an 'images' list, nor one of MPII, whose records have an "

@@ -11,7 +11,7 @@ from kbof_jax.core.errors import UserError
 from kbof_jax.core.files import read_bytes
 from kbof_jax.core.skeleton import MPII
 from kbof_jax.datasets.json_records import number_table, numbers, records
-from kbof_jax.datasets.readers.labels import check_size, make_labels
+from kbof_jax.datasets.readers.labels import check_size, counted, make_labels
 from kbof_jax.datasets.readers.paths import image_ids_of, locate_pictures
 from kbof_jax.datasets.records import HIDDEN, UNLABELLED, VISIBLE, Dataset, Labels
 from kbof_jax.datasets.source import TEST, TRAIN, VALIDATION, Source, split_named
@@ -56,7 +56,9 @@ def read_mpii(path: Path, document: object, source: Source) -> Dataset:
     labels, _ = make_labels(in_pictures, np.dstack([joints, flags]), boxes, lambda row: f"{path}: entry {row}")
 
     pictures = tuple(Picture(file, 0, 0) for file in paths)
-    dataset = Dataset(path.name, MPII, (1,), tuple(image_ids_of(paths)), pictures, labels, format="MPII")
+    unscaled = int((flags.any(axis=1) & (scales <= 0)).sum())
+    notes = tuple(counted({"have no usable scale, so their box was taken from their joints": unscaled}))
+    dataset = Dataset(path.name, MPII, (1,), tuple(image_ids_of(paths)), pictures, labels, notes, "MPII")
     split = split_named(path.stem)
     truth = next((file for name in _TRUTH_FILES if (file := path.with_name(name)).is_file()), None)
     if truth and split in (VALIDATION, None):
