@@ -39,6 +39,7 @@ def test_an_example_runs(name, figures, tmp_path, monkeypatch, dinov2_weights, d
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_links_lead_to_files_and_headings(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        assert (target := (page.parent / file).resolve() if file else page).exists(), file
+        target = (page.parent / file).resolve() if file else page
+        assert target.exists(), file
         headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
