@@ -20,8 +20,8 @@ class OneEuro:
     def smooth(
         self, time: float, points: Float[np.ndarray, "j 2"], is_sure: Bool[np.ndarray, " j"], size: float
     ) -> Float[np.ndarray, "j 2"]:
-        """An unsure joint passes as it is and starts afresh, so that a wild guess drags nothing after it."""
-        elapsed, goes_on = time - self._time, (is_sure & self._was_sure)[:, None]
+        """A joint that becomes sure starts afresh, so that the wild guesses before it drag nothing after them."""
+        elapsed, goes_on = time - self._time, (self._was_sure | ~is_sure)[:, None]
         step = points - self._points
         self._velocity += _share(_SPEED_CUTOFF, elapsed) * (step / elapsed - self._velocity)
         self._velocity *= goes_on

@@ -94,5 +94,6 @@ def test_jitter_is_halved_and_fast_motion_lags_little(rate):
 
 def test_a_wild_guess_drags_nothing_after_it():
     one_euro = OneEuro(1)
-    for time, (x, is_sure) in enumerate([(5, True), (90, False), (6, True)]):
-        assert one_euro.smooth(time / 30, np.full((1, 2), x), np.array([is_sure]), 100).tolist() == [[x, x]]
+    seen = enumerate([(5, True), (90, False), (6, True)])
+    first, wild, after = (one_euro.smooth(at / 30, np.full((1, 2), x), np.array([sure]), 100) for at, (x, sure) in seen)
+    assert first[0, 0] == 5 < wild[0, 0] < 90 and after[0, 0] == 6
