@@ -21,7 +21,9 @@ def run(options: Namespace) -> None:
     for name, row in rows.items():
         figures = f"{row['first']:>8.{digits}f} {row['second']:>8.{digits}f} {row['difference']:>+11.{digits}f}"
         print(f"{name:<{width}} {figures}  {_range(row, digits)}{' *' * row['more_than_noise']}")
-    print("* More than noise. About one joint in twenty gets this mark by chance.\n")
+    if any(row["more_than_noise"] for row in rows.values()):
+        print("* More than noise. About one joint in twenty gets this mark by chance.")
+    print()
     for key, (old, new) in result["protocol_differences"].items():
         print(f"The evaluations differ in their {key.replace('_', ' ')} too: {old}, then {new}.")
     print(_verdict(result, options, digits))

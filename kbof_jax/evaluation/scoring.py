@@ -30,10 +30,9 @@ class Evaluation(NamedTuple):
 def score_predictions(predictions: Predictions, dataset: Dataset, protocol: dict[str, Any]) -> Evaluation:
     notes = list(dataset.notes)
     scores, outcomes, pairing = _measure(predictions, dataset) if dataset.labels.scored.any() else ({}, None, None)
-    if outcomes and len(dataset.labelled_pictures) >= FEWEST_PICTURES:
-        scores["intervals"] = {
-            name: interval(own) for name, own in outcomes.resampled_scores().items() if own.ndim == 1
-        }
+    if outcomes:
+        resampled = outcomes.resampled_scores() if len(dataset.labelled_pictures) >= FEWEST_PICTURES else {}
+        scores["intervals"] = {name: interval(own) for name, own in resampled.items() if own.ndim == 1}
     if dataset.has_head_sizes:
         rules: dict[str, Any] = {"pckh_threshold": PCKH_THRESHOLD}
     else:
@@ -79,6 +78,8 @@ def summarise(metrics: dict[str, Any]) -> str:
         lines.append("  ".join(f"{name.title()} {value:.2f}" for name, value in parts.items() if value is not None))
     boxes = f"boxes: {protocol['boxes']}, flip test {'on' if protocol['flip_test'] else 'off'}"
     how = boxes if protocol["boxes"] else "predictions scored as they stand"
+    if metrics.get("intervals") == {}:
+        how += "; too few pictures for an interval"
     lines.append(f"({protocol['subjects']} subjects in {protocol['images']} pictures of {protocol['data']}; {how})")
     return "\n".join(lines)
 

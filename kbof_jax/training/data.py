@@ -49,7 +49,8 @@ def check_splits(stated: list[Dataset], settings: Settings) -> tuple[Pair, dict[
     if settings.model.mode == "top_down" and not training.skeleton.is_human and np.median(sides) < _SMALL_IN_PICTURE:
         training = training.with_notes(
             f"A typical subject spans {np.median(sides):.0%} of its picture, and only people can be detected, so "
-            "`kbof predict` will need --boxes FILE, or pictures cropped to one subject."
+            "`kbof predict` will need --boxes FILE, or pictures cropped to one subject. A model of "
+            "--config bottom_up needs neither."
         )
     if shared := check_overlap(training, validation):
         validation = validation.with_notes(f"{shared} validation pictures are also training pictures.")

@@ -111,6 +111,7 @@ def test_a_model_and_its_predictions_file_are_of_the_same_data_and_few_pictures_
     assert compare("model", "file", "--json")["interval"] == [0, 0]
     perfect = save_json(folder / "perfect.json", perfect_results(read_labels(figures)))
     evaluate(figures, folder / "perfect", "--predictions", perfect)
+    assert json.loads((folder / "model/metrics.json").read_text())["intervals"] == {}
     assert "too few to tell" in compare("model", "perfect")
 
 
