@@ -55,7 +55,7 @@ def read_evaluation(folder: Path) -> StoredEvaluation:
         if not abs(score[0] - metrics[name]) < 1e-9:
             raise UserError(f"{OUTCOMES_FILE} and {METRICS_FILE} in {folder} are of two evaluations. {again}")
     except (SafetensorError, LookupError, TypeError, ValueError) as error:
-        raise UserError(f"{folder / OUTCOMES_FILE} is damaged. {again}") from error
+        raise UserError(f"{OUTCOMES_FILE} or {METRICS_FILE} in {folder} is damaged. {again}") from error
     return StoredEvaluation(folder, metrics, outcomes)
 
 
