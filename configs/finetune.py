@@ -11,6 +11,7 @@ def get_config() -> ConfigDict:
     config.steps = config.epochs = config.batch_size = None
     config.model.input_size = None
     config.model.follow_init = True
+    config.loss.adversarial_weight = 0.0  # the discriminator costs time and gained nothing; see docs/ablations.md
     config.input.patches = True
     config.optimizer.warmup_steps = 50
     return config

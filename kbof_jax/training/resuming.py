@@ -1,5 +1,7 @@
 """Whether a command continues the run that its folder holds."""
 
+import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ from kbof_jax.datasets.records import Dataset
 from kbof_jax.media.marks import are_unchanged, split_marks
 from kbof_jax.training.data import Pair
 from kbof_jax.training.settings import PLACES, Settings
+
+log = logging.getLogger(__name__)
 
 # A resumed run may change these. All but `accumulation` leave its course as it is. Data is compared by fingerprint.
 _FREE_TO_CHANGE = {
@@ -23,6 +27,15 @@ _FREE_TO_CHANGE = {
     "remat",
     "optimizer.average_decay",
 }
+
+
+def with_stored_discriminator(stored: dict[str, Any], settings: Settings) -> Settings:
+    """`finetune` has no discriminator, but a run of it that began with one must still resume by its own command."""
+    weight = stored["loss"]["adversarial_weight"]
+    if not (settings.model.follow_init and weight and not settings.loss.adversarial_weight):
+        return settings
+    log.warning(f"This run began with config.loss.adversarial_weight={weight}, and keeps it.")
+    return replace(settings, loss=replace(settings.loss, adversarial_weight=weight))
 
 
 def check_same_settings(stored: dict[str, Any], workdir: Path, settings: Settings) -> None:

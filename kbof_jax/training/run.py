@@ -22,7 +22,12 @@ from kbof_jax.training import checkpoints, run_folder, setup
 from kbof_jax.training.data import Pair, notes_of, open_data
 from kbof_jax.training.method import Method, TrainState, initial_state
 from kbof_jax.training.parallel import CompiledStep
-from kbof_jax.training.resuming import check_same_data, check_same_pictures, check_same_settings
+from kbof_jax.training.resuming import (
+    check_same_data,
+    check_same_pictures,
+    check_same_settings,
+    with_stored_discriminator,
+)
 from kbof_jax.training.settings import Settings
 from kbof_jax.training.start import followed_model, load_start
 from kbof_jax.weights.model_file import Model
@@ -72,6 +77,7 @@ def open_run(settings: Settings, workdir: Path, splits: Pair | None) -> tuple[Ru
     stored = run_folder.read_started_run(workdir)
     saved = hosts.from_first("listing checkpoints", lambda: checkpoints.saved_steps(workdir))
     if stored:
+        settings = with_stored_discriminator(stored, settings)
         check_same_settings(stored, workdir, settings)
         check_same_data(stored, workdir, splits)
     else:
