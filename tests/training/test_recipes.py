@@ -11,7 +11,7 @@ from kbof_jax.training.settings import Settings
 
 
 @pytest.mark.parametrize("name", recipe_names())
-def test_only_the_baseline_leaves_out_the_papers_ideas(name):
+def test_only_the_baseline_and_finetune_leave_out_any_of_the_papers_ideas(name):
     settings = to_settings(load_recipe(name))
     ideas = [
         settings.model.fields == "two_way",
@@ -19,7 +19,7 @@ def test_only_the_baseline_leaves_out_the_papers_ideas(name):
         settings.model.upsampling == "gaussian",
         settings.discriminator_spec() is not None,
     ]
-    assert ideas == [name != "hrnet_w32_baseline"] * 4
+    assert ideas == {"hrnet_w32_baseline": [False] * 4, "finetune": [True, True, True, False]}.get(name, [True] * 4)
 
 
 def test_the_discriminator_takes_the_generators_widths():
