@@ -36,7 +36,7 @@ def group_people(
 
     is_found = pieces != _MISSING
     scores = np.where(is_found, heights.ravel()[pieces].clip(0, 1), 0.0)
-    people = np.flatnonzero((scores > SURE_JOINT).sum(axis=1) >= min(_FEWEST_JOINTS, (joints + 1) // 2))
+    people = np.flatnonzero((scores > SURE_JOINT).sum(axis=1) >= skeleton.enough(_FEWEST_JOINTS))
     kept = people[np.argsort(-scores[people].sum(axis=1), kind="stable")]
     pieces, is_found, scores = pieces[kept], is_found[kept], scores[kept]
 

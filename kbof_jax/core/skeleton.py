@@ -64,6 +64,10 @@ class Skeleton:
             hops = np.minimum(hops, hops[:, joint, None] + hops[joint])
         return hops
 
+    def enough(self, joints: int) -> int:
+        """So many joints, or half of a small skeleton."""
+        return min(joints, (len(self.joints) + 1) // 2)
+
     def named(self, pairs: Iterable[tuple[int, int]]) -> list[list[str]]:
         return [[self.joints[a], self.joints[b]] for a, b in pairs]
 

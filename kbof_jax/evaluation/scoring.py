@@ -69,19 +69,24 @@ def rank(metrics: dict[str, Any]) -> float:
 
 
 def summarise(metrics: dict[str, Any]) -> str:
-    protocol = metrics["protocol"]
     if not headlines(metrics):
-        return f"{protocol['data']} has no labelled keypoints, so there is no score."
+        return f"{what_was_scored(metrics)}."
     ranges = {name: f" (95 %: {low:.3f} to {high:.3f})" for name, (low, high) in metrics.get("intervals", {}).items()}
     lines = ["  ".join(f"{name} {value:.3f}{ranges.get(name, '')}" for name, value in headlines(metrics).items())]
     if parts := metrics.get("PCKh_per_part"):
         lines.append("  ".join(f"{name.title()} {value:.2f}" for name, value in parts.items() if value is not None))
+    return "\n".join([*lines, f"({what_was_scored(metrics)})"])
+
+
+def what_was_scored(metrics: dict[str, Any]) -> str:
+    protocol = metrics["protocol"]
+    if not headlines(metrics):
+        return f"{protocol['data']} has no labelled keypoints, so there is no score"
     boxes = f"boxes: {protocol['boxes']}, flip test {'on' if protocol['flip_test'] else 'off'}"
     how = boxes if protocol["boxes"] else "predictions scored as they stand"
     if metrics.get("intervals") == {}:
         how += "; too few pictures for an interval"
-    lines.append(f"({protocol['subjects']} subjects in {protocol['images']} pictures of {protocol['data']}; {how})")
-    return "\n".join(lines)
+    return f"{protocol['subjects']} subjects in {protocol['images']} pictures of {protocol['data']}; {how}"
 
 
 def _measure(predictions: Predictions, dataset: Dataset) -> tuple[dict[str, Any], Outcomes, Pairing]:

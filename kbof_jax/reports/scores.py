@@ -8,7 +8,7 @@ import numpy as np
 
 from kbof_jax.core.errors import UserError
 from kbof_jax.datasets.picture_checks import check_pictures
-from kbof_jax.evaluation.scoring import Evaluation, headlines, summarise
+from kbof_jax.evaluation.scoring import Evaluation, headlines, what_was_scored
 from kbof_jax.media.images import Pixels, encode_image
 from kbof_jax.reports.charts import bars
 from kbof_jax.reports.page import Html, facts, grid, html, notes, picture, section, write_page
@@ -36,7 +36,7 @@ def overview(metrics: dict[str, Any]) -> Html:
     for name, value in headlines(metrics).items():
         bounds = " to ".join(f"{bound:.{digits}f}" for bound in metrics.get("intervals", {}).get(name, ()))
         cards.append(html(t"<div>{name}<b>{value:.{digits}f}</b><small>{bounds}</small></div>"))
-    what = summarise(metrics).splitlines()[-1].strip("().")
+    what = what_was_scored(metrics)
     ranges = " Ranges are 95 % intervals over the choice of pictures." if metrics.get("intervals") else ""
     return section("Scores", f"{what}.{ranges}", grid("scores", cards), notes(metrics["protocol"]["notes"]))
 

@@ -45,7 +45,7 @@ class Tracker:
         # A part of a subject that lies inside another is more likely a stray piece than a newcomer.
         drawn = (poses.keypoint_scores > DRAWN_JOINT).sum(axis=1)
         is_stray = ((covered > _INSIDE) & (drawn > drawn[:, None])).any(axis=1) & (drawn < _WHOLE * joints)
-        for row in np.flatnonzero((drawn >= self._fewest(_JOINTS_TO_BEGIN)) & ~is_stray).tolist():
+        for row in np.flatnonzero((drawn >= self._skeleton.enough(_JOINTS_TO_BEGIN)) & ~is_stray).tolist():
             if row not in tracks:
                 tracks[row] = Track(next(self._numbers), time, seen, row)
                 self._tracks.append(tracks[row])
@@ -77,10 +77,6 @@ class Tracker:
             # Of two that fit, a subject that has been seen for a while goes before a mere glimpse.
             doubt = _COST_OF_YOUTH * max(0, 1 - track.age / _YOUNG_SECONDS)
             own[:] = np.minimum(doubt + (1 - doubt) * misfit, 1)
-        costs[:, seen.is_sure.sum(axis=1) < self._fewest(_JOINTS_TO_GO_ON)] = 1
+        costs[:, seen.is_sure.sum(axis=1) < self._skeleton.enough(_JOINTS_TO_GO_ON)] = 1
         pairs = zip(*linear_sum_assignment(costs), strict=True)
         return {int(row): self._tracks[index] for index, row in pairs if costs[index, row] < 1}
-
-    def _fewest(self, joints: int) -> int:
-        """So many, or half of a small skeleton."""
-        return min(joints, (len(self._skeleton.joints) + 1) // 2)
